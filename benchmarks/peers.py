@@ -1,0 +1,179 @@
+"""The peers, each given its best shot: two threads, folded matrices, and no work that we do not do too."""
+
+import csv
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+import coma_torch as coma
+
+SHAN = coma.TEMPLATES["shan"]
+INSIDE = np.flatnonzero(SHAN.mask.numpy())
+THREADS = torch.get_num_threads()
+
+
+def in_threads(function, items):
+    """Map over items on all cores, with one BLAS and OpenCV thread each."""
+    from threadpoolctl import threadpool_limits
+
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1), ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(function, items))
+    finally:
+        cv2.setNumThreads(THREADS)
+
+
+def read_split(manifest, split):
+    """Grey images, complex eyes and names of one split."""
+    with open(manifest, newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == split]
+    images = in_threads(lambda row: cv2.imread(str(Path(manifest).parent / row["path"]), cv2.IMREAD_GRAYSCALE), rows)
+    eyes = np.array(
+        [[complex(float(r[f"{e}_eye_x"]), float(r[f"{e}_eye_y"])) for e in ("left", "right")] for r in rows]
+    )
+    return images, eyes, [row["identity"] for row in rows]
+
+
+def crop_matrices(eyes, offsets, marks=SHAN.marks):
+    """(S, 2, 3) matrices from crop to image, for one face's complex eyes."""
+    moved = eyes + (offsets[..., 0] + 1j * offsets[..., 1]) * (eyes[1] - eyes[0]) / 28
+    left, right = (complex(*mark) for mark in marks[:2])
+    a = (moved[:, 1] - moved[:, 0]) / (right - left)
+    b = moved[:, 0] - a * left
+    return np.stack([a.real, -a.imag, b.real, a.imag, a.real, b.imag], 1).reshape(-1, 2, 3)
+
+
+def warp_loop(image, eyes, offsets):
+    """(S, 64, 64) uint8 crops."""
+    crops = np.empty((len(offsets), 64, 64), np.uint8)
+    for matrix, crop in zip(crop_matrices(eyes, offsets), crops, strict=True):
+        cv2.warpAffine(image, matrix, (64, 64), crop, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE)
+    return crops
+
+
+def described(images, eyes, offsets):
+    """(N S, P) masked, centred crops of unit length."""
+    crops = np.concatenate([warp_loop(*face, offsets) for face in zip(images, eyes, strict=True)])
+    rows = crops.reshape(len(crops), -1).take(INSIDE, 1).astype(np.float32)
+    rows -= rows.mean(1, keepdims=True)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
+
+
+def _batches(count, settings):
+    length = max(1, 1000 // settings)
+    return [slice(start, start + length) for start in range(0, count, length)]
+
+
+def opencv_sweep(manifest, directions, bias, offsets):
+    """(S, N) hits: a cv2.warpAffine loop, with PCA and LDA folded into one NumPy product."""
+    (enrolled, enrolled_eyes, names), (images, eyes, truth) = (read_split(manifest, s) for s in ("gallery", "probe"))
+    zero = np.zeros((1, 2, 2))
+    gallery = described(enrolled, enrolled_eyes, zero) @ directions.T + bias
+    gallery /= np.linalg.norm(gallery, axis=1, keepdims=True)
+    position = {name: i for i, name in enumerate(names)}
+
+    def best(batch):
+        return ((described(images[batch], eyes[batch], offsets) @ directions.T + bias) @ gallery.T).argmax(1)
+
+    found = np.concatenate(in_threads(best, _batches(len(images), len(offsets)))).reshape(len(images), -1)
+    return found.T == np.array([position[name] for name in truth])
+
+
+def opencv_fit(manifest, components):
+    """E-Fisherface from a cv2.warpAffine loop and scikit-learn's PCA and LDA, with their fastest solvers."""
+    from sklearn.decomposition import PCA
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    images, eyes, names = read_split(manifest, "train")
+    offsets = coma.neighbour_offsets().numpy()
+    pca = PCA(components, svd_solver="randomized", iterated_power=2, random_state=0).fit(
+        described(images, eyes, offsets[40:41])
+    )
+    directions, bias = np.ascontiguousarray(pca.components_), -pca.components_ @ pca.mean_
+    parts = in_threads(
+        lambda b: described(images[b], eyes[b], offsets) @ directions.T + bias, _batches(len(images), 81)
+    )
+    labels = np.unique(names, return_inverse=True)[1].repeat(81)
+    lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.05).fit(np.concatenate(parts), labels)
+    turn = lda.scalings_[:, : labels.max()].T.astype(np.float32)
+    return turn @ directions, turn @ bias
+
+
+def cv2_face(manifest):
+    """OpenCV's Fisherface with the gallery enrolled, and the probes' crops."""
+    crops, labels = {}, {}
+    for split in ("train", "gallery", "probe"):
+        images, eyes, labels[split] = read_split(manifest, split)
+        crops[split] = [warp_loop(*face, np.zeros((1, 2, 2)))[0] for face in zip(images, eyes, strict=True)]
+    model = cv2.face.FisherFaceRecognizer_create()
+    model.train(crops["train"], np.unique(labels["train"], return_inverse=True)[1].astype(np.int32))
+    # It can only name its training faces, so the gallery's projections are put in their place.
+    mean, vectors = model.getMean(), model.getEigenVectors()
+    store = cv2.FileStorage(".yml", cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+    store.write("num_components", vectors.shape[1])
+    for name, matrix in (("mean", mean), ("eigenvalues", model.getEigenValues()), ("eigenvectors", vectors)):
+        store.write(name, matrix)
+    store.startWriteStruct("projections", cv2.FileNode_SEQ)
+    for crop in crops["gallery"]:
+        store.write("", (crop.reshape(1, -1) - mean) @ vectors)
+    store.endWriteStruct()
+    store.write("labels", np.arange(len(crops["gallery"]), dtype=np.int32))
+    with tempfile.TemporaryDirectory() as folder:
+        body = store.releaseAndGetString().split("---\n", 1)[1]
+        indented = "".join(f"   {line}\n" for line in body.splitlines())
+        (path := Path(folder) / "model.yml").write_text(f"%YAML:1.0\n---\nopencv_fisherfaces:\n{indented}")
+        model = cv2.face.FisherFaceRecognizer_create()
+        model.read(str(path))
+    return model, crops["probe"]
+
+
+def dlib_file(name):
+    """A model that the face_recognition_models package ships. Importing that package fails, so it is found by path."""
+    return str(Path(find_spec("face_recognition_models").origin).parent / "models" / name)
+
+
+@cache
+def _predictor():
+    import dlib
+
+    return dlib.shape_predictor(dlib_file("shape_predictor_5_face_landmarks.dat")), dlib.rectangle(32, 36, 128, 132)
+
+
+def dlib_eyes(images, boxes):
+    """(N, 2, 2) from dlib's 5-point predictor on a 160 px chip of each grey array."""
+    (predict, rectangle), eyes = _predictor(), np.empty((len(images), 2, 2))
+    for i, (image, (x, y, w, h)) in enumerate(zip(images, np.asarray(boxes).tolist(), strict=True)):
+        scale = w / 80
+        left, top = x + w / 4 - 60 * scale, y + h / 3 - 64 * scale
+        matrix = np.array([[scale, 0, left], [0, scale, top]])
+        chip = cv2.warpAffine(
+            image, matrix, (160, 160), None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+        )
+        a, b, c, d, _ = predict(chip, rectangle).parts()
+        eyes[i] = (
+            [(c.x + d.x) / 2 * scale + left, (c.y + d.y) / 2 * scale + top],
+            [(a.x + b.x) / 2 * scale + left, (a.y + b.y) / 2 * scale + top],
+        )
+    return torch.from_numpy(eyes).float()
+
+
+@cache
+def haar_faces():
+    """OpenCV's frontal face cascade."""
+    return cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_default.xml")
+
+
+def grey_arrays(images):
+    """(C, H, W) uint8 tensors as OpenCV wants them."""
+    return [
+        i[0].numpy().copy() if len(i) == 1 else cv2.cvtColor(i.permute(1, 2, 0).numpy().copy(), cv2.COLOR_RGB2GRAY)
+        for i in images
+    ]

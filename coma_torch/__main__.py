@@ -1,0 +1,5 @@
+"""`python -m coma_torch`, for torchrun."""
+
+from coma_torch.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Aligners and the face detector."""

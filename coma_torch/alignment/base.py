@@ -1,0 +1,90 @@
+"""The contract that every aligner keeps."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.images import as_images
+from coma_torch.devices import full_precision
+from coma_torch.errors import refuse, require
+from coma_torch.geometry.frames import eyes_from_boxes
+from coma_torch.geometry.warp import Images
+from coma_torch.model import Model
+
+CONFIDENT = 0.5
+"""A fit with less confidence than this is a bad fit, or no face."""
+
+
+class Alignment(NamedTuple):
+    """What an aligner found: `eyes` (N, 2, 2) in image pixels, and `confidence` (N,) in 0..1."""
+
+    eyes: Tensor
+    confidence: Tensor
+
+    @staticmethod
+    def join(parts: Sequence["Alignment"]) -> "Alignment":
+        """Concatenate results."""
+        return Alignment(torch.cat([p.eyes for p in parts]), torch.cat([p.confidence for p in parts]))
+
+
+class Aligner(Model):
+    """Finds the eyes of a face from a rough box. A subclass implements `refine`."""
+
+    cpu_batch = 256
+    """Faces per call of `refine` on the CPU. Other devices take 32 times as many."""
+
+    judges_faces = False
+    """Whether a confidence near zero means that there is no face, and not only that the aligner gave up."""
+
+    @property
+    def name(self) -> str:
+        """The label in tables."""
+        return getattr(self, "kind", type(self).__name__)
+
+    def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
+        """Improve (N, 2, 2) rough eyes, which are on the aligner's device, one pair per image."""
+        raise NotImplementedError
+
+    def align(self, images: Any, boxes: Any) -> Alignment:
+        """Find one face's eyes in each image.
+
+        Args:
+            images: (N, C, H, W), or a list of (C, H, W) tensors, (H, W, C) RGB arrays or (H, W) of either,
+                of any sizes. Values are uint8, or float in 0..1.
+            boxes: (N, 4) rough boxes (x, y, w, h).
+        """
+        images = as_images(images)
+        boxes = torch.as_tensor(boxes if len(boxes) else torch.empty(0, 4)).detach().float()
+        require(
+            boxes.shape == (len(images), 4),
+            f"{len(images)} images need boxes of shape ({len(images)}, 4), not {tuple(boxes.shape)}.",
+        )
+        bad = ~((boxes.abs() < 1e7).all(1) & (boxes[:, 2:] >= 1).all(1))
+        refuse(
+            [
+                f"Box {i} is {boxes[i].tolist()}. A box is a finite (x, y, w, h) in pixels, with w and h of 1 or more."
+                for i in bad.nonzero()[:, 0].tolist()
+            ]
+        )
+        return self.align_from(images, eyes_from_boxes(boxes.to(self.device)))
+
+    @torch.no_grad()
+    def align_from(self, images: Images, rough_eyes: Tensor) -> Alignment:
+        """Run `refine` over any number of checked images, batch by batch."""
+        if not len(images):
+            return Alignment(rough_eyes, rough_eyes.new_empty(0))
+        batch = self.cpu_batch * (1 if self.device.type == "cpu" else 32)
+        with full_precision(self.device):
+            starts = range(0, len(images), batch)
+            return Alignment.join([self.refine(images[i : i + batch], rough_eyes[i : i + batch]) for i in starts])
+
+
+class NoAligner(Aligner):
+    """The paper's baseline: the eyes that the box implies."""
+
+    kind = "none"
+
+    def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
+        return Alignment(rough_eyes, rough_eyes.new_ones(len(rough_eyes)))

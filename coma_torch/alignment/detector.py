@@ -1,0 +1,143 @@
+"""The face detector: the cascade proposes, and the `net` aligner refines and rejects."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coma_torch.alignment.cascade import Candidates, Cascade
+from coma_torch.alignment.net import NetAligner
+from coma_torch.data.images import as_images
+from coma_torch.devices import chunk_length, full_precision
+from coma_torch.errors import require
+from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
+from coma_torch.geometry.warp import Images, as_float, block_means, select
+from coma_torch.model import Model
+
+_NATIVE_WIDTH = 13.0  # the smallest face that the cascade finds without enlarging
+_SCANNED_PIXELS = 1280 * 960
+_GROUP = 64  # images whose candidates are verified together
+
+
+class Detections(NamedTuple):
+    """Faces in order of image, and within an image the most confident first.
+
+    Attributes:
+        image: (M,) the index of each face's image.
+        boxes: (M, 4).
+        eyes: (M, 2, 2).
+        confidence: (M,) in 0..1.
+        rough_boxes: (M, 4) as the cascade proposed them.
+    """
+
+    image: Tensor
+    boxes: Tensor
+    eyes: Tensor
+    confidence: Tensor
+    rough_boxes: Tensor
+
+
+class Detector(Model):
+    """Finds frontal faces from 13 px wide.
+
+    Args:
+        threshold: The least confidence of a face.
+        smallest: The least face width to look for, in pixels. By default it is 13, and grows with the image
+            from 1.2 megapixels on, so that the time stays bounded.
+    """
+
+    kind = "detector"
+
+    def __init__(
+        self, cascade: Cascade, aligner: NetAligner, threshold: float = 0.8, smallest: float | None = None
+    ) -> None:
+        super().__init__()
+        require(smallest is None or smallest >= _NATIVE_WIDTH, "The smallest face must be 13 pixels wide or more.")
+        self.cascade, self.aligner, self.threshold, self.smallest = cascade, aligner, threshold, smallest
+
+    @torch.no_grad()
+    def detect(self, images: Any) -> Detections:
+        """Every face in the images, which may have any form that `Aligner.align` takes."""
+        images = as_images(images)
+        no_eyes = torch.empty(0, 2, 2, device=self.device)
+        parts = [(no_eyes.new_empty(0, dtype=torch.long), no_eyes, no_eyes.new_empty(0), no_eyes)]
+        with full_precision(self.device):
+            for start in range(0, len(images), _GROUP):
+                some = images[start : start + _GROUP]
+                frame, eyes, confidence, rough = self._verify(some, self.propose(some))
+                parts.append((frame + start, eyes, confidence, rough))
+        image, eyes, confidence, rough = map(torch.cat, zip(*parts, strict=True))
+        return Detections(image, boxes_from_eyes(eyes), eyes, confidence, boxes_from_eyes(rough))
+
+    def propose(self, images: Images) -> Candidates:
+        """The cascade's own answer, before the aligner has seen it."""
+        by_shape = defaultdict(list)
+        for i, image in enumerate(images):
+            by_shape[image.shape, image.dtype, image.device].append(i)
+        found = []
+        for (shape, _, _), members in by_shape.items():
+            height, width = shape[1:]
+            shrink = self.smallest / _NATIVE_WIDTH if self.smallest else math.sqrt(height * width / _SCANNED_PIXELS)
+            shrink = max(1.0, min(shrink, height, width))
+            length = chunk_length(40 * height * width, self.device)
+            for start in range(0, len(members), length):
+                rows = members[start : start + length]
+                frames, pixel_size = _shrunk(torch.stack([images[i] for i in rows]).to(self.device), shrink)
+                frame, eyes, certainty = self.cascade.scan(frames)
+                found.append(
+                    (frame.new_tensor(rows)[frame], (eyes + 0.5) * eyes.new_tensor(pixel_size) - 0.5, certainty)
+                )
+        return Candidates(*map(torch.cat, zip(*found, strict=True)))
+
+    def _verify(self, images: Images, proposed: Candidates) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        # A face that fills its image has no outline for the cascade, so the whole image is always a candidate.
+        sides = proposed.eyes.new_tensor([image.shape[:0:-1] for image in images])
+        half = sides.amin(1, keepdim=True) * sides.new_tensor([0.21, 0])
+        middle = sides * sides.new_tensor([0.5, 0.4])
+        frame = torch.cat([proposed.frame, torch.arange(len(images), device=self.device)])
+        eyes = rough = torch.cat([proposed.eyes, torch.stack([middle - half, middle + half], 1)])
+        for refine, least in ((self.aligner.coarse.refine, 0.3), (self.aligner.finish, self.threshold)):
+            if not len(frame):
+                return frame, eyes, eyes.new_empty(0), rough
+            eyes, confidence = refine(select(images, frame), eyes)
+            inside = ((eyes.mean(1) >= 0) & (eyes.mean(1) < sides[frame])).all(1) & (eye_distance(eyes) >= 4)
+            kept = ((confidence >= least) & inside).nonzero()[:, 0]
+            kept = kept[confidence[kept].argsort(descending=True, stable=True)]
+            kept = kept[frame[kept].argsort(stable=True)]
+            kept = kept[~_shadowed(frame[kept], eyes[kept], confidence[kept], final=least == self.threshold)]
+            frame, eyes, confidence, rough = frame[kept], eyes[kept], confidence[kept], rough[kept]
+        return frame, eyes, confidence, rough
+
+
+def _shrunk(images: Tensor, shrink: float) -> tuple[Tensor, Sequence[float]]:
+    """Grey float frames made smaller by that factor, and the (x, y) size of their pixels in the images."""
+    block = int(shrink)
+    frames = block_means(as_float(images, 1), block)
+    height, width = frames.shape[2:]
+    if shrink > block:
+        size = [max(1, round(side * block / shrink)) for side in (height, width)]
+        frames = F.interpolate(frames, size, mode="bilinear", antialias=True)
+    return frames, (block * width / frames.shape[3], block * height / frames.shape[2])
+
+
+def _shadowed(frame: Tensor, eyes: Tensor, confidence: Tensor, final: bool) -> Tensor:
+    """(M,) whether each face, of faces sorted by confidence, repeats an earlier one or is a part of a larger one."""
+    middle, size, order = eyes.mean(1), eye_distance(eyes), torch.arange(len(frame), device=frame.device)
+    shadowed = [frame.new_empty(0, dtype=torch.bool)]
+    for rows in order.split(512):
+        apart = (middle[rows, None] - middle).norm(dim=-1) / size[rows, None].maximum(size)
+        ratio = size / size[rows, None]
+        beaten = (
+            (apart < (0.8 if final else 0.25))
+            & (ratio.log().abs() < (0.7 if final else 0.25))
+            & (order < rows[:, None])
+        )
+        if final:
+            larger_wins = confidence > confidence[rows, None] - 0.05
+            beaten |= (apart < 1.3) & (ratio.log() >= 0.7) & larger_wins
+        shadowed.append((beaten & (frame == frame[rows, None])).any(1))
+    return torch.cat(shadowed)

@@ -1,0 +1,1 @@
+"""The `coma` command: arguments in, library calls, printing."""

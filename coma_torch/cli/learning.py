@@ -1,0 +1,55 @@
+"""The commands that go through Lightning: fit and train."""
+
+from pathlib import Path
+
+from coma_torch.cli.session import Session, writable
+from coma_torch.distributed import is_first
+from coma_torch.errors import require
+from coma_torch.files import claim
+from coma_torch.training.fitting import fit_with_lightning
+
+
+def fit(session: Session) -> None:
+    """Fit on the train rows; with a split that has none, on the gallery; with no split, on all rows."""
+    session.need("faces", "out")
+    a, faces = session.arguments, session.faces()
+    out, model = session.output_file(), session.recognizer(a.recognizer)
+    require(
+        model.fit_passes, f"{a.recognizer} has nothing to fit. To learn a linear head on it, give {a.recognizer}+head."
+    )
+    if any(faces.splits):
+        faces = faces.train or faces.gallery.noting("There are no train rows, so the gallery is used.")
+    fit_with_lightning(model, faces, a.progress)
+    session.note(model.notes)
+    if is_first():
+        model.save(out)
+    session.say(f"Fitted {model.name} on {len(model.trained_on):,} faces: {out}")
+
+
+def train(session: Session) -> None:
+    """Train an aligner, the detector's cascade, or the recognizer that ships fitted."""
+    from coma_torch.training import recipes, shipped
+
+    session.need("model", "faces", "out")
+    a, options = session.arguments, {}
+    for pair in a.set or ():
+        key, equals, value = pair.partition("=")
+        require(equals, f"--set takes KEY=VALUE, not {pair!r}.")
+        options[key.strip().replace("-", "_")] = _value(value)
+    writable(folder := Path(a.out))
+    if a.model == "gabor":
+        require(not options and a.devices == 1, "gabor takes no options, and trains on one device.")
+        path = claim(folder / "model.safetensors", a.overwrite)
+        shipped.train_gabor(session.faces(), session.device, a.progress).save(path, half=True)
+    else:
+        recipes.checked_options(a.model, options)
+        settings = {key: getattr(a, key) for key in ("clutter", "seed", "devices", "overwrite", "progress")}
+        path = recipes.train(a.model, session.faces(), folder, options, device=session.device, **settings)
+    session.say(f"Trained {a.model}: {path}")
+
+
+def _value(text: str) -> object:
+    try:
+        return int(text) if text.strip().isdecimal() else float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.strip().lower(), text.strip())

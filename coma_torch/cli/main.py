@@ -1,0 +1,45 @@
+"""The entry point."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from coma_torch.cli.config import parse
+from coma_torch.errors import InputError
+
+_HOMES = {
+    **dict.fromkeys(("demo", "sweep", "compare", "report"), "experiments"),
+    **dict.fromkeys(("fit", "train"), "learning"),
+    **dict.fromkeys(("align", "enrol", "identify", "sheet"), "photos"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The exit status is 2 for bad input, 1 for a failing system and 130 for Ctrl-C."""
+    try:
+        arguments = parse(argv)
+        from coma_torch.cli.session import session
+
+        with session(arguments) as current:
+            getattr(import_module(f"coma_torch.cli.{_HOMES[arguments.command]}"), arguments.command)(current)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{where}{error.strerror or error}. No file was left half written.", 1)
+    except MemoryError:
+        return _fail("Out of memory. Try fewer faces or settings.", 1)
+    except KeyboardInterrupt:
+        return _fail(
+            "Stopped. No file is half written; the same command with the same --out resumes a sweep or a training.", 130
+        )
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"coma: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,121 @@
+"""The commands that work photo by photo: align, enrol, identify and sheet."""
+
+from pathlib import Path
+
+from coma_torch.alignment.base import CONFIDENT
+from coma_torch.alignment.catalogue import load_aligner, load_detector
+from coma_torch.alignment.finding import find_eyes
+from coma_torch.cli.session import Session, writable
+from coma_torch.data.faces import Faces
+from coma_torch.data.manifest import write_manifest, written_path
+from coma_torch.distributed import is_first
+from coma_torch.errors import require
+from coma_torch.files import atomic, write_csv
+from coma_torch.geometry.templates import as_template
+from coma_torch.model import read_model
+from coma_torch.recognition.catalogue import training_faces
+from coma_torch.recognition.identify import Gallery
+
+
+def align(session: Session) -> None:
+    """Write every row's eyes and confidence, and its crop on request."""
+    session.need("faces", "out")
+    a, faces = session.arguments, session.faces()
+    out, template = session.output_file(), as_template(a.template)
+    if a.crops:
+        writable(Path(a.crops))
+    aligner, detector = load_aligner(a.aligner, session.device), load_detector(a.cascade, session.device, a.smallest)
+    found = find_eyes(faces, aligner, detector=detector, every_face=a.every_face, progress=a.progress)
+    session.note(faces.notes)
+    if unboxed := int(faces.rough_boxes()[:, 0].isnan().sum()):
+        session.note([f"{unboxed} images had no box and no eyes, so the detector looked for their faces."])
+    if is_first():
+        columns: dict[str, object] = {"confidence": found.confidence.double().numpy().round(4)}
+        if a.crops:
+            from coma_torch.report.sheet import write_crops
+
+            crops = write_crops(found.faces, Path(a.crops), template, a.overwrite, session.inputs)
+            columns["crop"] = [written_path(path, out.parent) for path in crops]
+        write_manifest(out, found.faces, **columns)
+    marked = found.faces.marked
+    doubtful = int((marked & (found.confidence < CONFIDENT)).sum())
+    session.say(
+        f"Aligned {int(marked.sum())} faces, {doubtful} of them doubtfully; {int((~marked).sum())} rows have no face: {out}"
+    )
+
+
+def _saved_gallery(session: Session, path: str) -> Gallery:
+    a = session.arguments
+    require(a.recognizer is None, f"{path} holds its own recognizer, so --recognizer cannot be given.")
+    return read_model(path, Gallery, session.recognizer(a.embedder) if a.embedder else None).to(session.device)
+
+
+def _enrolled(session: Session, gallery: Gallery | None, faces: Faces) -> Gallery:
+    """Add the gallery rows, or all rows if there is no split."""
+    name, progress = session.arguments.recognizer, session.arguments.progress
+    train = None
+    if gallery is None:
+        gallery = Gallery(session.recognizer(name or "robust"))
+        train = training_faces(gallery.recognizer, name, faces) if name and "train" in faces.splits else None
+    session.note(gallery.add(faces.gallery if any(faces.splits) else faces, train=train, progress=progress).notes)
+    return gallery
+
+
+def enrol(session: Session) -> None:
+    """Make a gallery file, or change one."""
+    a = session.arguments
+    require(a.out or a.update, "enrol needs --out for a new gallery, or --update to change one.")
+    require(a.faces or (a.update and a.remove), "enrol needs FACES, or --update with --remove.")
+    faces, gallery = session.faces() if a.faces else None, _saved_gallery(session, a.update) if a.update else None
+    out = session.output_file() if a.out else Path(a.update)
+    require(gallery is not None or not a.remove, "--remove needs --update.")
+    if gallery is not None and a.remove:
+        gallery.remove(*a.remove)
+    gallery = _enrolled(session, gallery, faces) if faces else gallery
+    assert gallery is not None
+    if is_first():
+        gallery.save(out)
+    session.say(f"{len(gallery.people)} people are enrolled, from {len(gallery.names)} faces: {out}")
+
+
+def identify(session: Session) -> None:
+    """Write a name, or nothing, for each face."""
+    session.need("faces", "gallery", "out")
+    a, faces = session.arguments, session.faces()
+    require(0 < a.far < 1, f"--far is {a.far}. It must lie between 0 and 1.")
+    saved = _is_saved(Path(a.gallery))
+    people = None if saved else session.other_faces(a.gallery)
+    out, detector = session.output_file(), load_detector(a.cascade, session.device, a.smallest)
+    faces.inspect()
+    gallery = _enrolled(session, None, people) if people else _saved_gallery(session, a.gallery)
+    named = gallery.identify(
+        faces, far=a.far, threshold=a.threshold, every_face=a.every_face, detector=detector, progress=a.progress
+    )
+    session.note(named.faces.notes)
+    if is_first():
+        write_csv(out, named.table(out.parent))
+    count, found = sum(map(bool, named.identities)), int(named.faces.marked.sum())
+    session.say(
+        f"Named {count} faces among {len(gallery.people)} people; {found - count} are unknown, and {len(named.faces) - found} rows have no face: {out}"
+    )
+
+
+def _is_saved(path: Path) -> bool:
+    """Whether a file starts as safetensors do: eight bytes of length, then JSON."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(9)[5:] == b"\0\0\0{"
+
+
+def sheet(session: Session) -> None:
+    """Write a contact sheet."""
+    from coma_torch.report.sheet import contact_sheet
+
+    session.need("faces", "out")
+    faces, out = session.faces(), session.output_file()
+    require(out.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"), f"{out} must end in .png, .jpg or .pdf.")
+    if is_first():
+        with atomic(out) as scratch:
+            contact_sheet(faces, session.arguments.count).save(scratch)
+    session.say(f"The image-left eye is blue, and the other orange: {out}")

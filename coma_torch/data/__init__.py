@@ -1,0 +1,1 @@
+"""Faces, the readers of their files, protocols and degradations."""

@@ -1,0 +1,225 @@
+"""`Faces`: a lazy list of images with their identities, marks, boxes and split."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.checks import mark_problems, outside_problems
+from coma_torch.data.images import as_images
+from coma_torch.data.split import seeded_split
+from coma_torch.data.store import Facts, ImageStore, Source
+from coma_torch.errors import InputError, refuse, require
+from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
+
+SPLITS = ("train", "gallery", "probe")
+
+_BATCH_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Faces:
+    """Made by `load_faces` or `Faces.from_images`. Index it with a slice, row numbers or a mask for a subset.
+
+    Attributes:
+        sources: A path or a (C, H, W) tensor per row.
+        identities: Text; empty where unknown.
+        marks: (N, 2, 2) eyes, or (N, 5, 2) with the nose and mouth corners; NaN where not given.
+        boxes: (N, 4); NaN where not given.
+        splits: "train", "gallery" or "probe"; all empty when there is no split.
+        groups: Rows of one group stay on one side of a split that we make.
+        origins: Where each row came from, for messages.
+        notes: What was decided for the user on the way here. Only later lines of a note name files.
+        seed: Of the split that is made if there is none.
+        check_marks: Whether to refuse marks that mostly miss the faces that our detector sees.
+    """
+
+    sources: list[Source]
+    identities: list[str]
+    marks: Tensor
+    boxes: Tensor
+    splits: list[str]
+    groups: list[str]
+    origins: list[str]
+    notes: tuple[str, ...] = ()
+    seed: int = 0
+    check_marks: bool = True
+    store: ImageStore = field(default_factory=ImageStore)
+
+    @staticmethod
+    def from_images(
+        images: Any, identities: Any = None, eyes: Any = None, boxes: Any = None, splits: Any = None, groups: Any = None
+    ) -> "Faces":
+        """Faces from images in memory. `eyes` is (N, 2, 2), (N, 5, 2), or one (2, 2) pair for all."""
+        sources: list[Source] = list(as_images(images))
+        n = len(sources)
+
+        def texts(values: Any, name: str) -> list[str]:
+            plain = [""] * n if values is None else values.tolist() if hasattr(values, "tolist") else list(values)
+            require(len(plain) == n, f"There are {n} images, but {len(plain)} {name}.")
+            return ["" if value is None else str(value) for value in plain]
+
+        marks = torch.full((n, 2, 2), torch.nan) if eyes is None else torch.as_tensor(eyes).detach().float().cpu()
+        marks = marks.expand(n, 2, 2).clone() if marks.shape == (2, 2) else marks
+        boxes = torch.full((n, 4), torch.nan) if boxes is None else torch.as_tensor(boxes).detach().float().cpu()
+        require(marks.shape in ((n, 2, 2), (n, 5, 2)), f"eyes must be ({n}, 2, 2), not {tuple(marks.shape)}.")
+        require(boxes.shape == (n, 4), f"boxes must be ({n}, 4), not {tuple(boxes.shape)}.")
+        sides, origins = texts(splits, "splits"), [f"Image {i}" for i in range(n)]
+        require(splits is None or set(sides) <= set(SPLITS), f"Each split must be one of {', '.join(SPLITS)}.")
+        refuse(mark_problems(marks, boxes, origins))
+        return Faces(sources, texts(identities, "identities"), marks, boxes, sides, texts(groups, "groups"), origins)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __repr__(self) -> str:
+        return f"Faces({len(self)} rows, {len(self.people)} people, {int(self.marked.sum())} with eyes)"
+
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Faces":
+        if isinstance(index, int | slice):
+            rows = [range(len(self))[index]] if isinstance(index, int) else list(range(len(self))[index])
+        else:
+            chosen = torch.as_tensor(index)
+            rows = (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).tolist()
+        lists: dict[str, Any] = {
+            name: [getattr(self, name)[i] for i in rows]
+            for name in ("sources", "identities", "splits", "groups", "origins")
+        }
+        return replace(self, marks=self.marks[rows], boxes=self.boxes[rows], **lists)
+
+    @property
+    def eyes(self) -> Tensor:
+        """(N, 2, 2)."""
+        return self.marks[:, :2]
+
+    @property
+    def marked(self) -> Tensor:
+        """(N,) whether a row has eyes."""
+        return ~self.marks[:, 0, 0].isnan()
+
+    @property
+    def people(self) -> list[str]:
+        """The distinct identities, in order of first appearance."""
+        return [name for name in dict.fromkeys(self.identities) if name]
+
+    def labels(self, people: Sequence[str]) -> Tensor:
+        """(N,) each row's position in `people`, or -1."""
+        position = {name: i for i, name in enumerate(people)}
+        return torch.tensor([position.get(name, -1) for name in self.identities], dtype=torch.long)
+
+    def require_identities(self, role: str) -> None:
+        """Refuse rows that name nobody."""
+        hint = "Give an identity column, or one sub-folder per person."
+        require(len(self), f"There are no {role} faces.")
+        require(any(self.identities), f"{self.origins[0]}: the {role} faces have no identities. {hint}")
+        refuse(
+            [
+                f"{at}: this {role} face has no identity. {hint}"
+                for at, who in zip(self.origins, self.identities, strict=True)
+                if not who
+            ]
+        )
+
+    def noting(self, *notes: str) -> "Faces":
+        """The same faces with more notes."""
+        return replace(self, notes=tuple(dict.fromkeys(self.notes + notes)))
+
+    @cached_property
+    def split(self) -> "Faces":
+        """These faces if they have a split, else with a seeded one (in which enrolled rows also train)."""
+        if any(self.splits):
+            return self
+        self.require_identities("listed")
+        names = [s.name if isinstance(s, Path) else "" for s in self.sources]
+        digests = [facts.digest for facts in self.inspect()]
+        rows, sides = seeded_split(self.identities, names, self.groups, digests, self.seed)
+        counts = ", ".join(f"{sides.count(side)} {side}" for side in SPLITS)
+        return replace(self[rows], splits=sides).noting(
+            f"No split was given, so one was made with seed {self.seed}: {counts}."
+        )
+
+    def _side(self, side: str) -> "Faces":
+        return self.split[[i for i, name in enumerate(self.split.splits) if name == side]]
+
+    @property
+    def train(self) -> "Faces":
+        """The rows to fit on."""
+        return self._side("train")
+
+    @property
+    def gallery(self) -> "Faces":
+        """The rows to enrol."""
+        return self._side("gallery")
+
+    @property
+    def probe(self) -> "Faces":
+        """The rows to recognise."""
+        return self._side("probe")
+
+    def inspect(self) -> list[Facts]:
+        """Decode every image once, and report all unreadable ones and all marks outside their image together."""
+        found = self.store.facts(self.sources)
+        problems = [
+            str(f) if at == str(source) else f"{at}: {f}"
+            for f, at, source in zip(found, self.origins, self.sources, strict=True)
+            if isinstance(f, InputError)
+        ]
+        sizes = torch.tensor([f[:2] if isinstance(f, Facts) else (torch.nan,) * 2 for f in found]).reshape(-1, 2)
+        refuse(problems + outside_problems(self.eyes, self.boxes, sizes, self.origins))
+        return [f for f in found if isinstance(f, Facts)]
+
+    def fingerprints(self) -> Tensor:
+        """(N, 4) int64: the image's digest, then mid-eyes and the eye distance in pixels (0 where unknown)."""
+        eyes = torch.where(self.marked[:, None, None], self.eyes, eyes_from_boxes(self.boxes))
+        place = torch.cat([eyes.mean(1), eye_distance(eyes)[:, None]], 1).nan_to_num(0).round().long()
+        return torch.cat([torch.tensor([f.digest for f in self.inspect()], dtype=torch.long)[:, None], place], 1)
+
+    def rough_boxes(self) -> Tensor:
+        """(N, 4) each row's box, else the one that its eyes imply, else NaN."""
+        return torch.where(self.boxes.isnan(), boxes_from_eyes(self.eyes), self.boxes)
+
+    def images(self) -> list[Tensor]:
+        """All rows' pixels. For a large set, use `stream`."""
+        return self.store.images(self.sources)
+
+    def chunks(self, length: int) -> list[slice]:
+        """Runs of at most `length` rows, shorter where the images are large."""
+        runs, start, size = [], 0, 0
+        for i, facts in enumerate(self.inspect()):
+            if i > start and (i - start == length or size + facts.bytes > _BATCH_BYTES):
+                runs.append(slice(start, i))
+                start, size = i, 0
+            size += facts.bytes
+        return [*runs, slice(start, len(self))] if len(self) else []
+
+    def stream(self, chunks: Sequence[slice]) -> Iterator[tuple[slice, list[Tensor]]]:
+        """Each chunk with its pixels. The next one is decoded while the caller works."""
+        with ThreadPoolExecutor(1) as pool:
+            ahead = None
+            for i, chunk in enumerate(chunks):
+                images = ahead.result() if ahead else self.store.images(self.sources[chunk])
+                if i + 1 < len(chunks):
+                    ahead = pool.submit(self.store.images, self.sources[chunks[i + 1]])
+                yield chunk, images
+
+
+def seen_before(fingerprints: Tensor, earlier: Tensor) -> Tensor:
+    """(N,) whether each face is among the earlier ones: the same image, and not another face in it."""
+    places: dict[int, list[list[int]]] = {}
+    for digest, *place in earlier.tolist():
+        places.setdefault(digest, []).append(place)
+    return torch.tensor(
+        [
+            any(
+                not (size and other) or max(abs(x - u), abs(y - v)) <= min(size, other)
+                for u, v, other in places.get(digest, ())
+            )
+            for digest, x, y, size in fingerprints.tolist()
+        ],
+        dtype=torch.bool,
+    )

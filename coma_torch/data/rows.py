@@ -1,0 +1,108 @@
+"""What every reader produces: rows, and the problems met on the way."""
+
+import math
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from coma_torch.data.checks import mark_problems
+from coma_torch.data.faces import Faces
+from coma_torch.errors import InputError, refuse, require
+from coma_torch.limits import MAX_ROWS, MAX_TABLE_BYTES
+
+
+@dataclass(slots=True)
+class Row:
+    """One face. `marks` is x, y, x, y, ... of two or five points, or empty."""
+
+    origin: str
+    path: Path
+    identity: str = ""
+    marks: Sequence[float] = ()
+    box: Sequence[float] = ()
+    split: str = ""
+    group: str = ""
+
+
+@dataclass
+class Listing:
+    """Rows as they are read. Problems are collected, so that the user sees them all at once."""
+
+    name: str
+    rows: list[Row] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, row: Row) -> None:
+        """Append a row, up to the limit."""
+        require(len(self.rows) < MAX_ROWS, f"{self.name} is past the limit of {MAX_ROWS:,} rows.")
+        row.identity = unicodedata.normalize("NFC", row.identity)
+        self.rows.append(row)
+
+    def faces(self, seed: int) -> Faces:
+        """Check the rows, and raise or return them."""
+        rows = self.rows
+        width = 10 if any(len(row.marks) == 10 for row in rows) else 4
+        marks = torch.tensor([[*r.marks, *[math.nan] * (width - len(r.marks))] for r in rows]).view(-1, width // 2, 2)
+        boxes = torch.tensor([r.box or [math.nan] * 4 for r in rows]).view(-1, 4).float()
+        origins = [row.origin for row in rows]
+        missing = [f"{r.origin}: there is no file {r.path}." for r in rows if not os.path.isfile(r.path)]
+        faces = Faces(
+            [row.path for row in rows],
+            [row.identity for row in rows],
+            marks.float(),
+            boxes,
+            [row.split for row in rows],
+            [row.group for row in rows],
+            origins,
+            tuple(self.notes),
+            seed,
+        )
+        problems = self.problems + missing + mark_problems(marks, boxes, origins) + self._unclear()
+        if problems:  # the user is about to edit the list, so name its unreadable images too
+            present = [row for row in rows[:20_000] if os.path.isfile(row.path)]
+            facts = faces.store.facts([row.path for row in present])
+            problems += [f"{r.origin}: {f}" for r, f in zip(present, facts, strict=True) if isinstance(f, InputError)]
+        refuse(problems)
+        require(rows, f"{self.name} lists no images.")
+        return faces
+
+    def _unclear(self) -> list[str]:
+        problems, spelling = [], dict[str, str]()
+        has_split = any(row.split for row in self.rows)
+        for row in self.rows:
+            if has_split and not row.split:
+                problems.append(f"{row.origin}: the split is empty, though other rows have one.")
+            if (first := spelling.setdefault(row.identity.casefold(), row.identity)) != row.identity:
+                problems.append(
+                    f"{row.origin}: the identities {row.identity!r} and {first!r} differ only in letter case. "
+                    "Spell one person alike, and two people apart."
+                )
+        return problems
+
+
+def read_lines(path: Path) -> list[str]:
+    """A text file's lines, with their ends."""
+    try:
+        require(path.stat().st_size <= MAX_TABLE_BYTES, f"{path} is past the limit of {MAX_TABLE_BYTES:,} bytes.")
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = file.readlines()
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    require(len(lines) <= MAX_ROWS + 100, f"{path} is past the limit of {MAX_ROWS:,} rows.")
+    return lines
+
+
+def locate(folder: Path, written: str) -> Path:
+    """The file that a list means, with backslashes and accents as Windows or macOS wrote them."""
+    slashed = os.path.expanduser(written.replace("\\", "/"))
+    for spelling in (slashed, written, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)):
+        if os.path.isfile(path := folder / spelling):
+            return path
+    return folder / slashed

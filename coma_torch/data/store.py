@@ -1,0 +1,80 @@
+"""Decoding in threads, with a bounded cache."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.images import read_image
+from coma_torch.errors import InputError
+
+Source = Path | Tensor
+T = TypeVar("T")
+
+_CACHE_BYTES = 128 * 2**20
+
+
+class Facts(NamedTuple):
+    """What one look at an image tells. The digest is of pixels, so a renamed or re-wrapped copy has the same."""
+
+    width: int
+    height: int
+    bytes: int
+    digest: int
+
+
+class ImageStore:
+    """Shared by a set of faces and all its subsets. Small sets are decoded once; large ones stream."""
+
+    def __init__(self) -> None:
+        self._images: dict[Path, Tensor] = {}
+        self._facts: dict[Path | Tensor, Facts] = {}
+        self._room = _CACHE_BYTES
+
+    def images(self, sources: Sequence[Source]) -> list[Tensor]:
+        """The (C, H, W) pixels of each source."""
+        unique = list(dict.fromkeys(sources))
+        missing = [s for s in unique if isinstance(s, Path) and s not in self._images]
+        decoded = dict(zip(missing, _in_threads(self._image, missing), strict=True))
+        return [decoded[s] if s in decoded else self._image(s) for s in sources]
+
+    def facts(self, sources: Sequence[Source]) -> list[Facts | InputError]:
+        """Each source's facts, or the reason why it cannot be read."""
+        missing = [s for s in dict.fromkeys(sources) if s not in self._facts]
+        found = dict(zip(missing, _in_threads(self._inspect, missing), strict=True))
+        return [self._facts.get(s) or found[s] for s in sources]
+
+    def _image(self, source: Source) -> Tensor:
+        if isinstance(source, Tensor):
+            return source
+        if (image := self._images.get(source)) is None:
+            image = read_image(source)
+            if image.nbytes <= self._room:
+                self._room -= image.nbytes
+                self._images[source] = image
+        return image
+
+    def _inspect(self, source: Source) -> Facts | InputError:
+        try:
+            image = self._image(source)
+        except InputError as error:
+            return error
+        plane = image[len(image) // 2].cpu()  # green, which a grey image saved as RGB shares with its original
+        levels = plane if plane.dtype == torch.uint8 else (plane.float() * 255).round().clamp(0, 255).byte()
+        digest = int.from_bytes(hashlib.sha256(levels.numpy().tobytes()).digest()[:7], "big")
+        self._facts[source] = Facts(image.shape[2], image.shape[1], image.nbytes, digest)
+        return self._facts[source]
+
+
+def _in_threads(function: Callable[[Source], T], sources: Sequence[Source]) -> list[T]:
+    workers = min(torch.get_num_threads(), 8, len(sources))
+    if workers <= 1:
+        return [function(source) for source in sources]
+    length = min(32, -(-len(sources) // workers))  # a task per small image would cost as much as its decoding
+    runs = [sources[i : i + length] for i in range(0, len(sources), length)]
+    with ThreadPoolExecutor(workers) as pool:
+        return [result for run in pool.map(lambda run: [function(s) for s in run], runs) for result in run]

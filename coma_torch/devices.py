@@ -1,0 +1,41 @@
+"""Devices, precision and the size of chunks."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from coma_torch.errors import InputError
+
+_CPU_CHUNK_BYTES = 24 * 2**20  # stays in the last-level cache, and under the size at which malloc maps anew
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, checked; by default CUDA if there is one."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
+def chunk_length(item_bytes: int, device: torch.device, most: int = 2**20) -> int:
+    """How many items of this size one step should take."""
+    budget = _CPU_CHUNK_BYTES
+    if device.type == "cuda" and torch.cuda.is_available():
+        free = torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = min((free + cached) // 16, 2**31)
+    return max(1, min(most, budget // max(item_bytes, 1)))
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Switch autocast off: geometry and scores are decided in float32."""
+    if torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Where float64 sums and solves run: Apple's MPS has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device

@@ -1,0 +1,158 @@
+"""The sweep's inner loop: chunks of probes, each staged once and scored at every setting."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.degrade import Dice
+from coma_torch.data.distance import at_width
+from coma_torch.data.faces import Faces
+from coma_torch.devices import chunk_length, full_precision
+from coma_torch.distributed import gather, share
+from coma_torch.evaluation import screen
+from coma_torch.evaluation.checkpoint import Checkpoint
+from coma_torch.evaluation.metrics import WORST_RANK, ranks
+from coma_torch.geometry.frames import resize_points
+from coma_torch.geometry.view import View
+from coma_torch.progress import bar
+from coma_torch.recognition.base import Recognizer, faces_per_chunk
+from coma_torch.recognition.gallery import Enrolled
+from coma_torch.recognition.subspace import Subspace
+
+Measures = dict[str, Tensor]
+"""Per setting and probe: "rank" (S, N), "genuine" (S, N), "impostor" (S, N, M) and "drift" (S, N)."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One recognizer at (S, K, 2) settings, of which the first is zero.
+
+    Attributes:
+        enrolled: None when only drift is measured.
+        detailed: Keep exact ranks, scores and drift. Otherwise a rank says only whether it is 1.
+    """
+
+    recognizer: Recognizer
+    enrolled: Enrolled | None
+    settings: Tensor
+    detailed: bool
+
+    @torch.no_grad()
+    def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Callable[[int], Any] = int) -> Measures:
+        """Score one staged chunk, with its (N,) own people and its (N, M) impostor trials. Results stay on the device."""
+        model, enrolled, faces = self.recognizer, self.enrolled, view.shape[1]
+        per_face = model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0)
+        length = chunk_length(3 * faces * per_face // 2, model.device)
+        settings, done = self.settings.to(model.device), 0
+        parts: list[Measures] = []
+        if enrolled and isinstance(model, Subspace) and self._may_screen():
+            pilot = model.compare(model.read(view.spread(settings[: screen.PILOT])), enrolled.entries)
+            parts, done = [{"rank": ranks(enrolled.by_person(pilot), own)}], screen.PILOT
+            advance(done * faces)
+            if screen.pays(model, enrolled, own, parts[0]["rank"]):
+                views = view.spread(settings[done:]).split(length)
+                hits = screen.screened_hits(model, enrolled, own, pilot, views)
+                advance(hits.numel())
+                return {"rank": torch.cat([parts[0]["rank"], torch.where(hits, 1, WORST_RANK).byte()])}
+        aligned = None
+        for some in view.spread(settings[done:]).split(length):
+            probes, part = model.read(some), {}
+            if enrolled:
+                scores = enrolled.by_person(model.compare(probes, enrolled.entries))
+                part["rank"] = ranks(scores, own)
+            if enrolled and self.detailed:
+                trials = scores.gather(2, torch.cat([own[:, None], impostors], 1).expand(len(scores), -1, -1))
+                part["genuine"], part["impostor"] = trials[..., 0], trials[..., 1:]
+            if self.detailed:
+                aligned = probes.features[0] if aligned is None else aligned
+                part["drift"] = (probes.features - aligned).square().sum(-1) / 2  # 1 - cosine, without cancellation
+            parts.append(part)
+            advance(some.shape[0] * faces)
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _may_screen(self) -> bool:
+        assert self.enrolled
+        small_pilot = len(self.enrolled.person) <= 50_000
+        return (
+            not self.detailed
+            and self.recognizer.device.type == "cpu"
+            and len(self.settings) > 4 * screen.PILOT
+            and small_pilot
+        )
+
+    def run(
+        self,
+        probe: Faces,
+        own: Tensor,
+        impostors: Tensor,
+        *,
+        width: float | None = None,
+        seed: int = 0,
+        checkpoint: Checkpoint | None = None,
+        progress: bool = False,
+    ) -> Measures:
+        """Score probes that all have eyes. With a `width`, they first go through the distance protocol."""
+        model, device = self.recognizer, self.recognizer.device
+        stage = model.stage("probe", self.settings)
+        length = faces_per_chunk(stage, device)
+        chunks = share(probe.chunks(checkpoint.chunk_length(length) if checkpoint else length))
+        parts = {c.start: saved for c in chunks if checkpoint and (saved := checkpoint.read(c))}
+        todo = [chunk for chunk in chunks if chunk.start not in parts]
+        label = f"Sweeping {model.name}" + (f" at {width:g} px" if width else "")
+        with (
+            bar(label, len(self.settings) * sum(c.stop - c.start for c in todo), progress, "crop") as shown,
+            full_precision(device),
+        ):
+            advance = _Estimate(label, shown)
+            for chunk, images in probe.stream(todo):
+                marks = probe.marks[chunk]
+                if width:
+                    images, marks = _distant(images, marks, width, seed + chunk.start)
+                view = stage.view(images, marks.to(device))
+                measured = self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance)
+                parts[chunk.start] = _to_host(measured)
+                if checkpoint:
+                    checkpoint.write(chunk, parts[chunk.start])
+        ordered = gather([parts[chunk.start] for chunk in chunks])
+        return {name: torch.cat([part[name] for part in ordered], 1) for name in ordered[0]}
+
+
+def _to_host(measures: Measures) -> Measures:
+    """Move a chunk's results in one transfer."""
+    if next(iter(measures.values())).is_cpu:
+        return measures
+    pieces = (
+        torch.cat([t.flatten().float() for t in measures.values()]).cpu().split([t.numel() for t in measures.values()])
+    )
+    return {name: piece.view(t.shape).to(t.dtype) for (name, t), piece in zip(measures.items(), pieces, strict=True)}
+
+
+def _distant(images: list[Tensor], marks: Tensor, width: float, seed: int) -> tuple[list[Tensor], Tensor]:
+    shots = [
+        at_width(image, own[:2], width, Dice(seed + i))
+        for i, (image, own) in enumerate(zip(images, marks, strict=True))
+    ]
+    return [image for image, _ in shots], resize_points(
+        marks, torch.tensor([scale for _, scale in shots])[:, None, None]
+    )
+
+
+class _Estimate:
+    """Advances a bar, and says once, at the start, how long a slow sweep will take."""
+
+    def __init__(self, label: str, shown: Any) -> None:
+        self.label, self.shown, self.start, self.said = label, shown, time.monotonic(), shown.disable
+
+    def __call__(self, count: int) -> None:
+        self.shown.update(count)
+        if not self.said and (elapsed := time.monotonic() - self.start) > 2:
+            self.said, left = True, elapsed * (self.shown.total / self.shown.n - 1)
+            if left > 20:
+                self.shown.write(
+                    f"{self.label} will take about {left / 60:.1f} minutes. --quick samples it.", file=sys.stderr
+                )

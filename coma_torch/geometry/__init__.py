@@ -1,0 +1,1 @@
+"""Frames, templates, offsets and warps: tensors in, tensors out."""

@@ -1,0 +1,165 @@
+"""The contract that every recognizer keeps: enrol a gallery, then score probes."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from coma_torch.alignment.finding import with_eyes
+from coma_torch.data.faces import Faces
+from coma_torch.devices import chunk_length, full_precision
+from coma_torch.distributed import share
+from coma_torch.errors import require
+from coma_torch.geometry.templates import Template
+from coma_torch.geometry.view import Stage, View, widen
+from coma_torch.model import Model
+from coma_torch.ops.subspace import project
+from coma_torch.progress import bar
+
+TIE = 1e-6
+"""Cosines closer than this differ by float32 rounding only."""
+
+_KEPT_BYTES = 2**29  # staged training faces are kept between passes up to this size
+
+
+class Probes(NamedTuple):
+    """Probes as a recognizer has read them: (S, N, D) unit features, and the view that they came from."""
+
+    features: Tensor
+    view: View
+
+
+class Pass(NamedTuple):
+    """One pass over the training faces: `update` takes each staged chunk and its labels, then `finish` solves."""
+
+    update: Callable[[View, Tensor], None]
+    finish: Callable[[], None]
+
+
+class Recognizer(Model):
+    """A subclass implements `embed`. It sees faces only through a `View`, and so never sees their true eyes."""
+
+    template: Template
+    channels = 1
+    fit_passes = 0
+    """How many passes over the training faces `fit` makes."""
+    fit_notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The label in tables."""
+        return getattr(self, "kind", type(self).__name__)
+
+    @property
+    def fitted(self) -> bool:
+        """Whether it can enrol and score."""
+        return True
+
+    @property
+    def trained_on(self) -> Tensor:
+        """(N, 4) fingerprints of the faces that it was fitted on, so that none of them is scored as a probe."""
+        return torch.empty(0, 4, dtype=torch.long)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the last fit decided for the user."""
+        return self.fit_notes
+
+    @property
+    def crop_bytes(self) -> int:
+        """Working memory per face and setting."""
+        return 4 * self.channels * len(self.template.pixels)
+
+    def window(self, role: str) -> Tensor:
+        """(M, 2) points of the face frame that span what it crops of a "train", "gallery" or "probe" face."""
+        return self.template.corners()
+
+    def embed(self, view: View) -> Tensor:
+        """(S, N, D) features of unit length."""
+        raise NotImplementedError
+
+    def enrol(self, view: View) -> Tensor:
+        """(N, K, D): K gallery entries for each face of a view with one setting."""
+        return self.embed(view).transpose(0, 1)
+
+    def read(self, view: View) -> Probes:
+        """The work on probes that does not depend on the gallery."""
+        return Probes(self.embed(view), view)
+
+    def compare(self, probes: Probes, entries: Tensor) -> Tensor:
+        """(S, N, G) similarities to the faces enrolled as (G, K, D) entries. The best of the K counts."""
+        return best_entries(probes.features, entries)
+
+    def passes(self, faces: Faces) -> Iterator[Pass]:
+        """The `fit_passes` passes that fit it. Each is made after the one before has finished."""
+        return iter(())
+
+    def fit(self, faces: Faces, progress: bool = False) -> Self:
+        """Learn from the faces' identities. Missing eyes are found. Fitting again starts afresh."""
+        if self.fit_passes:
+            fitting = Fitting(self, faces, progress)
+            with bar(f"Fitting {self.name}", self.fit_passes * len(fitting.chunks), progress, "chunk") as shown:
+                for _ in range(self.fit_passes):
+                    fitting.begin()
+                    for index in range(len(fitting.chunks)):
+                        fitting.update(index)
+                        shown.update()
+                    fitting.finish()
+        return self
+
+    def stage(self, role: str, offsets: Tensor | None = None) -> Stage:
+        """The canvas that holds all it crops of faces in that role, under any of the offsets."""
+        window = self.window(role)
+        return Stage(self.template, window if offsets is None else widen(window, offsets), self.channels)
+
+    def require_fitted(self) -> None:
+        """Refuse to go on before `fit`."""
+        require(self.fitted, f"The recognizer {self.name} is not fitted. Call fit(faces) first.")
+
+
+def best_entries(features: Tensor, entries: Tensor) -> Tensor:
+    """(..., G) the cosine of (..., D) features with the nearest of each face's (G, K, D) entries."""
+    scores = project(features, entries[:, 0])
+    for k in range(1, entries.shape[1]):
+        torch.maximum(scores, project(features, entries[:, k]), out=scores)
+    return scores
+
+
+def faces_per_chunk(stage: Stage, device: torch.device) -> int:
+    """How many faces to stage at once."""
+    length = chunk_length(stage.face_bytes, device, 96 if device.type == "cpu" else 2048)
+    return length - length % 8 or length
+
+
+class Fitting:
+    """A fit, cut into steps that a plain loop or a Lightning Trainer can drive."""
+
+    def __init__(self, recognizer: Recognizer, faces: Faces, progress: bool = False) -> None:
+        require(len(faces), "There are no training faces. Mark some rows as train, or fit on the gallery.")
+        self.recognizer, self.faces = recognizer, with_eyes(faces, "train", recognizer.device, progress)
+        self.labels, self.stage = self.faces.labels(self.faces.people), recognizer.stage("train")
+        self.chunks = share(self.faces.chunks(faces_per_chunk(self.stage, recognizer.device)))
+        self._passes = recognizer.passes(self.faces)
+        self._kept: dict[int, View] = {}
+
+    def begin(self) -> None:
+        """Start the next pass."""
+        self._pass = next(self._passes)
+        self._stream = self.faces.stream([c for i, c in enumerate(self.chunks) if i not in self._kept])
+
+    @torch.no_grad()
+    def update(self, index: int) -> None:
+        """Feed a chunk to the pass. Chunks come in order."""
+        chunk, device = self.chunks[index], self.recognizer.device
+        with full_precision(device):
+            view = self._kept.get(index) or self.stage.view(next(self._stream)[1], self.faces.marks[chunk].to(device))
+            if 2 * len(self.faces) * self.stage.face_bytes <= _KEPT_BYTES:
+                self._kept[index] = view
+            self._pass.update(view, self.labels[chunk].to(device))
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """End the pass."""
+        with full_precision(self.recognizer.device):
+            self._pass.finish()

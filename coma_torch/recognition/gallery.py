@@ -1,0 +1,49 @@
+"""Enrolled people."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.faces import Faces
+from coma_torch.devices import full_precision
+from coma_torch.distributed import gather, share, total_
+from coma_torch.progress import bar
+from coma_torch.recognition.base import Recognizer, faces_per_chunk
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    """(G, K, D) entries, and the (G,) position of each face's person among `count` people."""
+
+    entries: Tensor
+    person: Tensor
+    count: int
+
+    @cached_property
+    def _one_each(self) -> bool:
+        return len(self.person) == self.count and torch.equal(self.person.cpu(), torch.arange(self.count))
+
+    def by_person(self, scores: Tensor) -> Tensor:
+        """(..., G) scores -> (..., people): each person's best image counts."""
+        if self._one_each:
+            return scores
+        best = scores.new_full((*scores.shape[:-1], self.count), -torch.inf)
+        return best.scatter_reduce_(-1, self.person.expand_as(scores), scores, "amax")
+
+
+@torch.no_grad()
+def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tensor:
+    """(N, K, D) entries of faces that all have eyes. Each of the K is one contiguous (N, D) matrix."""
+    recognizer.require_fitted()
+    stage, device = recognizer.stage("gallery"), recognizer.device
+    chunks, entries = share(faces.chunks(faces_per_chunk(stage, device))), torch.empty(0)
+    with bar("Enrolling", len(faces), progress) as shown, full_precision(device):
+        for chunk, images in faces.stream(chunks):
+            part = recognizer.enrol(stage.view(images, faces.marks[chunk].to(device))).transpose(0, 1)
+            entries = entries if len(entries) else part.new_zeros(len(part), len(faces), part.shape[2])
+            entries[:, chunk] = part
+            shown.update(len(images))
+    shape = max(gather([entries.shape]))  # a process may have had no chunk
+    return total_(entries if len(entries) else torch.zeros(shape, device=device)).transpose(0, 1)

@@ -1,0 +1,305 @@
+"""`Gallery`: enrol people once, and name the faces in new images."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from coma_torch.alignment.catalogue import load_detector
+from coma_torch.alignment.detector import Detector
+from coma_torch.alignment.finding import check_marks, find_eyes, with_eyes
+from coma_torch.data.faces import Faces, seen_before
+from coma_torch.data.load import load_faces
+from coma_torch.data.manifest import BOX, manifest_table
+from coma_torch.devices import chunk_length, full_precision
+from coma_torch.distributed import gather, share
+from coma_torch.errors import refuse, require
+from coma_torch.files import PathLike
+from coma_torch.geometry.frames import eye_distance
+from coma_torch.model import Model
+from coma_torch.progress import bar
+from coma_torch.recognition import strangers
+from coma_torch.recognition.base import TIE, Recognizer, best_entries, faces_per_chunk
+from coma_torch.recognition.gallery import enrol
+from coma_torch.recognition.remedies import PerturbedGallery, Recrop, Retune
+from coma_torch.recognition.robust import Robust, has_shipped_weights
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SHARP_WIDTH = 45.0  # a face this wide needs no blurred gallery entry
+_PSEUDO_PROBES = 128
+_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Identified:
+    """One row per input image, or per face with `every_face`.
+
+    Attributes:
+        faces: With the eyes and boxes that were used; NaN where there is no face.
+        identities: Empty for an unknown person and where there is no face.
+        nearest: The most similar enrolled person, named or not.
+        scores: (M,) in spreads above a stranger's score; NaN where there is no face.
+        similarities: (M,) the cosine with the nearest person.
+        row: (M,) the input row.
+    """
+
+    faces: Faces
+    identities: list[str]
+    nearest: list[str]
+    scores: Tensor
+    similarities: Tensor
+    row: Tensor
+
+    def table(self, folder: PathLike = ".") -> "DataFrame":
+        """path, identity, score, the box, nearest and similarity, with paths as seen from `folder`."""
+        table = manifest_table(replace(self.faces, identities=self.identities, boxes=self.faces.rough_boxes()), folder)
+        scores, similarities = (t.double().numpy().round(4) for t in (self.scores, self.similarities))
+        table = table.assign(score=scores, nearest=self.nearest, similarity=similarities)
+        return table[["path", "identity", "score", *BOX, "nearest", "similarity"]]
+
+
+class Gallery(Model):
+    """Enrolled people, as features only. `save` stores them together with the recognizer.
+
+    Args:
+        recognizer: By default `Robust` with its shipped weights. One that is not fitted is fitted by the first `add`.
+        names: The person of each stored face. Only loading passes this.
+    """
+
+    kind = "gallery"
+    entries: Tensor
+    fingerprints: Tensor
+    rehearsed: Tensor
+
+    def __init__(self, recognizer: Recognizer | None = None, names: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.recognizer, self.names = Robust() if recognizer is None else recognizer, list(names)
+        self.register_buffer("entries", torch.empty(0))  # (K, G, D)
+        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
+        self.register_buffer(
+            "rehearsed", torch.empty(0)
+        )  # the strangers' mean and spread, where entries cannot show it
+        self.to(self.recognizer.device)
+        self._cache: dict[object, Any] = {}
+
+    @property
+    def people(self) -> list[str]:
+        """The enrolled names."""
+        return list(dict.fromkeys(self.names))
+
+    def add(
+        self,
+        faces: Any,
+        names: Sequence[str] | str | None = None,
+        *,
+        train: Faces | None = None,
+        progress: bool = False,
+    ) -> Faces:
+        """Enrol faces, and return them with their eyes and notes. A photo with no face or several is refused.
+
+        Args:
+            faces: What `load_faces` takes. Loose image files are named after themselves.
+            names: One name for all, or one per face, in place of the faces' identities.
+            train: Fit the recognizer on these first. That is possible only while the gallery is empty.
+        """
+        faces = _named(faces if isinstance(faces, Faces) else load_faces(faces), names)
+        faces = self._new_only(with_eyes(faces, "gallery", self.device, progress))
+        if train is not None or not self.recognizer.fitted:
+            require(not self.names, "The recognizer cannot be fitted again while people are enrolled.")
+            train = with_eyes(train or faces, "train", self.device, progress)
+            faces = faces.noting(*self.recognizer.fit(train, progress).notes)
+        if not len(faces):
+            return faces
+        entries = enrol(self.recognizer, faces, progress).transpose(0, 1)
+        if not has_shipped_weights(self.recognizer) and not (len(self.rehearsed) and self.rehearsed.isfinite().all()):
+            learnt = bool(seen_before(faces.fingerprints(), self.recognizer.trained_on).any())
+            if learnt or any(isinstance(part, Recrop | Retune) for part in self.recognizer.modules()):
+                self.rehearsed = _rehearse(self.recognizer, faces, (train or faces) if learnt else None).to(self.device)
+        self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
+        self.fingerprints = torch.cat([self.fingerprints, faces.fingerprints().to(self.device)])
+        self.names, self._cache = self.names + faces.identities, {}
+        return faces
+
+    def _new_only(self, faces: Faces) -> Faces:
+        """Drop faces that are enrolled already, and refuse one face under two names."""
+        owners = dict(zip(map(tuple, self.fingerprints.tolist()), self.names, strict=True))
+        kept, problems = [], []
+        for i, (key, name) in enumerate(zip(map(tuple, faces.fingerprints().tolist()), faces.identities, strict=True)):
+            if key not in owners:
+                kept.append(i)
+            if owners.setdefault(key, name) != name:
+                problems.append(f"{faces.origins[i]}: this face is given as {name!r}, and also as {owners[key]!r}.")
+        refuse(problems)
+        return (
+            faces
+            if len(kept) == len(faces)
+            else faces[kept].noting(f"{len(faces) - len(kept)} faces were enrolled already.")
+        )
+
+    def remove(self, *names: str) -> Self:
+        """Forget these people."""
+        refuse([f"{name!r} is not enrolled." for name in names if name not in self.names])
+        kept = [i for i, name in enumerate(self.names) if name not in names]
+        self.entries, self.fingerprints = self.entries[:, kept], self.fingerprints[kept]
+        self.names, self._cache = [self.names[i] for i in kept], {}
+        return self
+
+    @torch.no_grad()
+    def identify(
+        self,
+        images: Any,
+        boxes: Any = None,
+        *,
+        far: float = 0.01,
+        threshold: float | None = None,
+        every_face: bool = False,
+        detector: Detector | None = None,
+        progress: bool = False,
+    ) -> Identified:
+        """Name the face in each image. Given eyes are used; otherwise they are found, from the box if there is one.
+
+        Args:
+            images: Images or camera frames in memory, or what `load_faces` takes.
+            far: The share of strangers that may be given a name.
+            threshold: The least cosine similarity to name, in place of `far`.
+        """
+        require(self.names, "Nobody is enrolled.")
+        require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
+        require(
+            threshold is not None or self._level(0),
+            f"{len(self.people)} people are too few to show how strangers score under {self.recognizer.name}. "
+            "Enrol four or more, give a threshold, or use the default recognizer.",
+        )
+        faces = (
+            images
+            if isinstance(images, Faces)
+            else load_faces(images)
+            if boxes is None
+            else Faces.from_images(images, boxes=boxes)
+        )
+        faces, row = self._with_eyes(faces, every_face, detector, progress)
+        marked = faces.marked
+        best, scores, similarities = torch.zeros(len(faces), dtype=torch.long), *torch.full((2, len(faces)), torch.nan)
+        clear = torch.zeros(len(faces), dtype=torch.bool)
+        if marked.any():
+            parts = gather(
+                [self._judge(*scored) for scored in _score(self.recognizer, faces[marked], self.entries, progress)]
+            )
+            best[marked], scores[marked], similarities[marked], clear[marked] = map(torch.cat, zip(*parts, strict=True))
+        accepted = clear & (
+            scores > strangers.least_score(far, len(self.names)) if threshold is None else similarities >= threshold
+        )
+        nearest = [self.names[i] if found else "" for i, found in zip(best.tolist(), marked.tolist(), strict=True)]
+        identities = [name if named else "" for name, named in zip(nearest, accepted.tolist(), strict=True)]
+        return Identified(faces, identities, nearest, scores, similarities, row)
+
+    def _with_eyes(
+        self, faces: Faces, every_face: bool, detector: Detector | None, progress: bool
+    ) -> tuple[Faces, Tensor]:
+        check_marks(faces, self.device)
+        given, missing = faces.marked.nonzero()[:, 0], (~faces.marked).nonzero()[:, 0]
+        if not len(missing):
+            return faces, given
+        detector = (
+            detector
+            or self._cache.get(self.device)
+            or self._cache.setdefault(self.device, load_detector(device=self.device))
+        )
+        found = find_eyes(faces[missing], detector.aligner, detector=detector, every_face=every_face, progress=progress)
+        row, order = torch.cat([given, missing[found.row]]).sort(stable=True)
+        marks = faces.marks[row]
+        marks[:, :2] = torch.cat([faces.eyes[given], found.faces.eyes])[order]
+        located = replace(faces[row], marks=marks, boxes=torch.cat([faces.boxes[given], found.faces.boxes])[order])
+        return located.noting(f"{len(missing)} images had no marks, so the net aligner looked for their eyes."), row
+
+    def _judge(self, cosines: Tensor, eyes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each probe's best gallery face, its score and cosine, and whether no other person ties with it."""
+        person, people = self._person()
+        widths = [_SHARP_WIDTH, *(self.recognizer.widths if isinstance(self.recognizer, PerturbedGallery) else ())]
+        sharpness = (2 * eye_distance(eyes)[:, None] / torch.tensor(widths)).log().abs().argmin(1)
+        scores = cosines.clone()
+        for kind in sharpness.unique().tolist():
+            if level := self._level(kind and kind - len(widths)):
+                scores[sharpness == kind] = strangers.standard_scores(cosines[sharpness == kind], level, person, people)
+        score, best = scores.max(1, keepdim=True)
+        similarity = cosines.gather(1, best)
+        tied = (((cosines - similarity).abs() < TIE) & (scores >= score - 1e-3) & (person != person[best])).any(1)
+        return best[:, 0].cpu(), score[:, 0].cpu(), similarity[:, 0].cpu(), ~tied.cpu()
+
+    def _person(self) -> tuple[Tensor, int]:
+        if "person" not in self._cache:
+            position = {name: i for i, name in enumerate(self.people)}
+            self._cache["person"] = torch.tensor([position[name] for name in self.names]), len(position)
+        return self._cache["person"][0].to(self.device), self._cache["person"][1]
+
+    def _level(self, entry: int) -> strangers.Level | None:
+        """The strangers' level for probes that look like this entry of the gallery's faces: sharp, or blurred."""
+        if (key := (entry, self.device)) not in self._cache:
+            person, people = self._person()
+            if len(self.rehearsed):
+                mean, spread = self.rehearsed.tolist()
+                self._cache[key] = (
+                    strangers.Level(mean, spread, self.rehearsed.new_zeros(())) if math.isfinite(mean) else None
+                )
+            else:
+                rows = slice(None, None, -(-len(person) // _PSEUDO_PROBES))
+                cosines = best_entries(self.entries[entry, rows], self.entries.transpose(0, 1))
+                prior = strangers.SHIPPED_PRIOR if has_shipped_weights(self.recognizer) else None
+                self._cache[key] = strangers.level_of(cosines, person[rows, None] != person, people, prior)
+        level: strangers.Level | None = self._cache[key]
+        return level
+
+
+def _named(faces: Faces, names: Sequence[str] | str | None) -> Faces:
+    if names is not None:
+        listed = [names] * len(faces) if isinstance(names, str) else [str(name) for name in names]
+        require(len(listed) == len(faces), f"There are {len(faces)} faces, but {len(listed)} names.")
+        faces = replace(faces, identities=listed)
+    elif not any(faces.identities) and all(isinstance(source, Path) for source in faces.sources):
+        stems = [source.stem for source in faces.sources if isinstance(source, Path)]
+        faces = replace(faces, identities=stems).noting(
+            "The gallery has no identities, so each person is named after their file."
+        )
+    faces.require_identities("gallery")
+    return faces
+
+
+def _score(
+    recognizer: Recognizer, faces: Faces, entries: Tensor, progress: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
+    stage, device = recognizer.stage("probe"), recognizer.device
+    length = max(faces_per_chunk(stage, device), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512))
+    with bar("Naming", len(faces), progress) as shown, full_precision(device):
+        for chunk, images in faces.stream(share(faces.chunks(length))):
+            probes = recognizer.read(stage.view(images, faces.marks[chunk].to(device)))
+            yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
+            shown.update(len(images))
+
+
+@torch.no_grad()
+def _rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tensor:
+    """The strangers' mean and spread, with some people at a time held out of the gallery and of the fit.
+
+    A recognizer has learnt to keep its training people apart, so their scores flatter it.
+    """
+    people = faces.people[:200]
+    if len(people) < 4:
+        return torch.full((2,), torch.nan)
+    labels, cosines = faces.labels(people), []
+    for fold in range(_FOLDS):
+        out = (labels >= 0) & (labels % _FOLDS == fold)
+        model = copy.deepcopy(recognizer).fit(train[train.labels(faces[out].people) < 0]) if train else recognizer
+        entries = enrol(model, faces[(labels >= 0) & ~out]).transpose(0, 1)
+        cosines += gather([scores.flatten().cpu() for scores, _ in _score(model, faces[out], entries)])
+    scores = torch.cat(cosines)[:, None]
+    level = strangers.level_of(scores, torch.ones_like(scores, dtype=torch.bool), len(people), None)
+    assert level
+    return torch.tensor(level[:2])

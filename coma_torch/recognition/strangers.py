@@ -1,0 +1,63 @@
+"""How high strangers score against a gallery, and so how high a match must score.
+
+Scores are compared as atanh(cosine), which does not saturate. The enrolled people are strangers to each
+other, so their scores show the level for this camera and this lighting; a prior stands in while they are few.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SHIPPED_PRIOR = (0.10, 0.07)
+"""Mean and spread of strangers under the shipped weights on ORL, where uniform conditions make people alike."""
+
+
+class Level(NamedTuple):
+    """The strangers' `mean` and `spread`, and each gallery face's (G,) `excess` over that mean."""
+
+    mean: float
+    spread: float
+    excess: Tensor
+
+
+def stretched(cosines: Tensor) -> Tensor:
+    """atanh, kept finite."""
+    return cosines.clamp(-0.9999, 0.9999).atanh()
+
+
+def _trust(count: Tensor | float, half: float) -> Tensor | float:
+    return count / (count + half)
+
+
+def level_of(cosines: Tensor, strange: Tensor, people: int, prior: tuple[float, float] | None) -> Level | None:
+    """From (M, G) scores and which of them are between two people. None if there is too little to go on."""
+    scores, pairs = stretched(cosines), min(people * (people - 1) / 2, float(strange.sum()))
+    if prior is None and pairs < 3:
+        return None
+    mean, variance = (float(scores[strange].mean()), float(scores[strange].var(correction=0))) if pairs else (0.0, 0.0)
+    seen = strange.sum(0)
+    excess = ((scores - mean) * strange).sum(0) / seen.clamp(min=1) * _trust(seen.clamp(max=people - 1), 8)
+    variance *= pairs / max(pairs - 1, 1)
+    if prior:
+        mean += (prior[0] - mean) * (1 - float(_trust(people - 1, 2)))
+        variance += (prior[1] ** 2 - variance) * (1 - float(_trust(max(pairs - 1, 0), 20)))
+    doubt = 1 + 0.5 / people if prior else 1 + 1 / people + 4 / pairs  # the estimates are uncertain themselves
+    return Level(mean, max(math.sqrt(variance), 1e-6) * doubt, excess)
+
+
+def standard_scores(cosines: Tensor, level: Level, person: Tensor, people: int) -> Tensor:
+    """(N, G) scores in spreads above a stranger's, less what a probe or a gallery face has in common with everyone."""
+    scores = stretched(cosines) - level.mean - level.excess
+    others = person != person[scores.argmax(1)][:, None]
+    common = (scores * others).sum(1, keepdim=True) / others.sum(1, keepdim=True).clamp(min=1)
+    return (scores - common * _trust(people - 1, 8)) / level.spread
+
+
+def least_score(far: float, faces: int) -> float:
+    """The standard score that a stranger exceeds, against any of that many faces, with probability `far`.
+
+    The tail is exponential, and heavier than a Gaussian's. Its two constants fit both LFW and ORL.
+    """
+    return 0.43 + 0.52 * math.log(faces / -math.log1p(-far))

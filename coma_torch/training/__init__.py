@@ -1,0 +1,1 @@
+"""Lightning modules, and the samples that they train on."""

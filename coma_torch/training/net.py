@@ -1,0 +1,140 @@
+"""Training the `net` aligner."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coma_torch.alignment.net import COARSE, FINE, NetAligner, Regressor
+from coma_torch.data.degrade import Dice
+from coma_torch.geometry.frames import eye_distance, invert, move_marks, pose_offsets, transform
+from coma_torch.geometry.templates import Template
+from coma_torch.geometry.warp import warp
+from coma_torch.training.base import Training
+from coma_torch.training.camera import Camera, random_poses
+from coma_torch.training.muon import Muon
+
+_WIDTHS = ((9.5, 15), (11.5, 19), (17, 34), (30, 64))  # every batch has one shot from each range, in pixels
+_GOOD_FIT = 0.15  # the eye error below which a fit deserves confidence
+_NO_FACE = 1e3  # where the eyes of clutter are said to be
+
+
+class NetTraining(Training):
+    """Both regressors learn from the same frames, and from the false faces that fool the coarse one most.
+
+    Halfway, the network becomes its own teacher: each mark moves towards the mean of its answers on sharp
+    crops, which takes part of the marks' noise out of the targets for blurred ones.
+    """
+
+    def __init__(
+        self,
+        camera: Camera,
+        held_out: Camera,
+        seed: int = 0,
+        epochs: int = 32,
+        steps: int = 500,
+        batch: int = 128,
+        learning_rate: float = 0.004,
+        weight_decay: float = 0.05,
+        distillation: float = 0.5,
+    ) -> None:
+        super().__init__(camera, held_out, epochs, steps, seed)
+        self.batch, self.learning_rate, self.weight_decay = batch, learning_rate, weight_decay
+        self.distillation = distillation
+        torch.manual_seed(seed)
+        self.net = NetAligner(batch_norm=True)
+        self.register_buffer("targets", camera.eyes.clone())
+
+    def result(self) -> NetAligner:
+        folded = self.net.folded()
+        self.net.train(self.training)
+        return folded
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        wide = [p for p in self.net.parameters() if p.ndim > 1 and p[0].numel() > 128]
+        rest = [p for p in self.net.parameters() if all(p is not q for q in wide)]
+        return [Muon(wide, self.learning_rate, self.weight_decay), torch.optim.Adam(rest, self.learning_rate)]
+
+    def on_train_epoch_start(self) -> None:
+        if self.distillation and self.current_epoch == max(1, self.epochs // 2):
+            teacher, dice, answers = self.result(), self.dice(-1), []
+            for tiles, eyes in zip(self.camera.tiles.split(512), self.camera.eyes.split(512), strict=True):
+                draws = [teacher.align_from(tiles, random_poses(eyes, dice, 0.05, 0.05, 3)).eyes for _ in range(4)]
+                answers.append(torch.stack(draws).mean(0))
+            self.targets = self.camera.eyes.lerp(torch.cat(answers), self.distillation)
+        self.camera.eyes = self.targets
+
+    def training_step(self, step: int) -> None:
+        done = self.current_epoch * self.steps + step
+        rate = self.learning_rate * min((done + 1) / 100, 1, 1.25 * (1 - done / (self.epochs * self.steps)))
+        dice = self.dice(done, self.global_rank)
+        shots = [self._shot(dice, math.exp(dice.number(math.log(low), math.log(high)))) for low, high in _WIDTHS]
+        coarse_crops, coarse_eyes, fine_crops, fine_eyes = map(torch.cat, zip(*shots, strict=True))
+        coarse = _loss(self.net.coarse, coarse_crops, coarse_eyes, reach=1.0, good=0.25)
+        fine = _loss(self.net.fine, fine_crops, fine_eyes, reach=0.4, good=_GOOD_FIT)
+        self.net.zero_grad()
+        self.manual_backward(coarse + fine)
+        optimizers: Any = self.optimizers()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+        self.record("coarse_loss", coarse.detach())
+        self.record("fine_loss", fine.detach())
+
+    @torch.no_grad()
+    def _shot(self, dice: Dice, width: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Coarse crops and the eyes in them, then the same for fine crops."""
+        faces = max(4, self.batch // len(_WIDTHS))
+        frames, eyes = self.camera.shoot(dice, width, faces, clutter=faces // 8 + 1)
+        boxes = pose_offsets(
+            dice.uniform(-12, 12, faces, 2), dice.log_uniform(0.6, 1.85, faces), dice.normal(15, faces)
+        )
+        rough = torch.where(
+            dice.chance(0.6, faces, 1, 1), move_marks(eyes, boxes), random_poses(eyes, dice, 0.12, 0.12, 7)
+        )
+        spread = torch.where(dice.chance(0.15, faces), 3.0, 1.0)
+        near = random_poses(eyes, dice, 0.045 * spread, 0.05 * spread, 3 * spread)
+
+        which, false_rough, false_near = self._false_faces(frames, eyes, dice)
+        truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), _NO_FACE)])
+        frames, truth = torch.cat([frames[:faces], frames[which]]), torch.cat([eyes, truth[which]])
+        return (
+            *_crops(frames, truth, torch.cat([rough, false_rough]), COARSE, dice),
+            *_crops(frames, truth, torch.cat([near, false_near]), FINE, dice),
+        )
+
+    def _false_faces(self, frames: Tensor, eyes: Tensor, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
+        """The frames, rough eyes and coarse answers of the most face-like among random places off the faces."""
+        faces, count = len(eyes), len(eyes) // 2
+        on_clutter = faces + dice.below(len(frames) - faces, count)
+        which = torch.where(dice.chance(0.5, count), on_clutter, dice.below(faces, count))
+        direction = F.normalize(dice.normal(1, count, 2), dim=1)
+        scale = dice.log_uniform(0.3, 1.1, count)
+        away = torch.where(scale < 0.45, dice.uniform(0, 55, count), dice.uniform(32, 55, count))
+        rough = move_marks(eyes[which % faces], pose_offsets(direction * away[:, None], scale, dice.normal(8, count)))
+        self.net.coarse.eval()
+        found = self.net.coarse.refine(frames[which], rough)
+        self.net.coarse.train()
+        hardest = found.confidence.topk(max(1, faces // 8)).indices
+        return which[hardest], rough[hardest], found.eyes[hardest]
+
+
+def _crops(frames: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice: Dice) -> tuple[Tensor, Tensor]:
+    """Crops at the guessed eyes, a little stretched and sheared, and where the true eyes lie in them."""
+    matrix = template.image_from_crop(guess)
+    stretch = matrix[..., 1] * dice.normal(0.05, len(eyes), 1) + matrix[..., 0] * dice.normal(0.025, len(eyes), 1)
+    matrix[..., 1] += stretch
+    matrix[..., 2] -= stretch * template.marks[0][1]
+    return warp(frames, matrix, template.size, smooth=False), transform(invert(matrix), eyes)
+
+
+def _loss(regressor: Regressor, crops: Tensor, eyes: Tensor, reach: float, good: float) -> Tensor:
+    """The eye error on faces within `reach`, plus the cross-entropy of "the error is below `good`"."""
+    found, logits = regressor(crops)
+    distance = eye_distance(eyes).clamp(min=1)
+    start = (eyes - eyes.new_tensor(regressor.template.marks)).norm(dim=-1).mean(-1) / distance
+    error = ((found - eyes).square().sum(-1) / distance[:, None] ** 2 + 1e-4).sqrt().mean(-1)
+    regression = torch.where(start < reach, error, 0).mean() / regressor.gain
+    return regression + 0.3 * F.binary_cross_entropy_with_logits(logits, (error < good).float())

@@ -1,0 +1,102 @@
+"""From a list of marked faces to a trained model."""
+
+import inspect
+import json
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from coma_torch.data.faces import Faces
+from coma_torch.distributed import across_processes
+from coma_torch.errors import require
+from coma_torch.files import claim, write_bytes
+from coma_torch.training.base import Training, run
+from coma_torch.training.camera import SIDE, Camera, face_tiles
+from coma_torch.training.cascade import CascadeTraining
+from coma_torch.training.clutter import clutter_tiles, dead_leaves, sample_pictures
+from coma_torch.training.mct import MctTraining
+from coma_torch.training.net import NetTraining
+
+MODELS: dict[str, type[Training]] = {"net": NetTraining, "mct": MctTraining, "cascade": CascadeTraining}
+_HELD_OUT_PERCENT = 6
+
+
+def is_held_out(names: Sequence[str], percent: int = _HELD_OUT_PERCENT) -> torch.Tensor:
+    """(N,) which people validate. It depends on the name alone, so every model leaves out the same ones."""
+    return torch.tensor([zlib.crc32(name.encode()) % 100 < percent for name in names])
+
+
+def checked_options(model: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The model's options with their defaults filled in. An unknown one, or one of the wrong type, is refused."""
+    require(model in MODELS, f"Unknown model {model!r}. Give one of {', '.join(MODELS)}.")
+    defaults = {name: p.default for name, p in list(inspect.signature(MODELS[model]).parameters.items())[3:]}
+    for name, value in options.items():
+        require(name in defaults, f"{model} has no option {name!r}. It has {', '.join(defaults)}.")
+        kind = type(defaults[name])
+        fits = type(value) is kind or (kind is float and type(value) is int)
+        require(fits, f"The option {name} is {value!r}. It must be of the type {kind.__name__}.")
+        may_be_zero = name in ("tuning_epochs", "distillation", "weight_decay")
+        require(
+            kind in (str, bool) or value > 0 or (value == 0 and may_be_zero),
+            f"The option {name} is {value}. It must be positive.",
+        )
+    return defaults | options
+
+
+def cameras(faces: Faces, clutter: int) -> tuple[Camera, Camera]:
+    """Cameras on the training people and on the held-out ones."""
+    require(faces.marked.all(), "Training needs marked eyes in every row. `coma align` can propose them.")
+    parts = [face_tiles(images, faces.eyes[chunk]) for chunk, images in faces.stream(faces.chunks(1024))]
+    tiles, eyes = map(torch.cat, zip(*parts, strict=True))
+    names = [name or str(i) for i, name in enumerate(faces.identities)]
+    held = is_held_out(names)
+    held = held if held.any() else torch.tensor([name == names[-1] for name in names])
+    require(not held.all(), "Training needs more people: some are held out to validate.")
+    pictures = sample_pictures() + [dead_leaves(seed) for seed in range(clutter // 300)]
+    background = clutter_tiles(pictures, clutter, SIDE, 0)
+    return Camera(tiles[~held], eyes[~held], background), Camera(tiles[held], eyes[held], background)
+
+
+def train(
+    model: str,
+    faces: Faces,
+    folder: Path,
+    options: dict[str, Any] | None = None,
+    *,
+    clutter: int = 3000,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    devices: int = 1,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Path:
+    """Train "net", "mct" or "cascade", and return the path of the saved model.
+
+    The folder also gets logs and a checkpoint after each epoch. An unfinished run in it is resumed, unless
+    its inputs have changed.
+    """
+    options = checked_options(model, options or {})
+    require(clutter >= 1, "clutter must be 1 or more.")
+    target, record, checkpoint = (
+        claim(folder / "model.safetensors", overwrite),
+        folder / "training.json",
+        folder / "last.ckpt",
+    )
+    data = zlib.crc32(faces.fingerprints().numpy().tobytes())
+    recipe = json.dumps({"model": model, "seed": seed, "clutter": clutter, "faces": data, **options}, indent=1)
+    if overwrite:
+        checkpoint.unlink(missing_ok=True)
+    require(
+        not checkpoint.exists() or (record.exists() and record.read_text() == recipe),
+        f"{folder} holds an unfinished training with other faces or options. Restore them, or pass --overwrite.",
+    )
+    module = MODELS[model](*cameras(faces, clutter), seed=seed, **options)
+    write_bytes(record, recipe.encode())
+    with across_processes():
+        if run(module, folder, torch.device(device), devices, progress):
+            with across_processes(False):
+                module.result().save(target, half=model != "net")
+    return target
