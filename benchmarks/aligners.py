@@ -1,6 +1,5 @@
 """The aligners beside dlib's 5-point predictor, under the distance protocol."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -14,9 +13,7 @@ from coma_torch.alignment.mct import EXHAUSTIVE
 from coma_torch.data.degrade import Dice
 from coma_torch.evaluation.compare import debiased_errors
 from coma_torch.evaluation.scenes import make_scene
-from coma_torch.geometry.frames import eye_error, eyes_from_boxes, invert, offsets_between, similarity, transform
-from coma_torch.geometry.warp import warp
-from coma_torch.training.camera import random_poses
+from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
 from coma_torch.training.recipes import is_held_out
 
 WIDTHS = (53, 28, 13)

@@ -84,7 +84,7 @@ def opencv_sweep(manifest, directions, bias, offsets):
         return ((described(images[batch], eyes[batch], offsets) @ directions.T + bias) @ gallery.T).argmax(1)
 
     found = np.concatenate(in_threads(best, _batches(len(images), len(offsets)))).reshape(len(images), -1)
-    return found.T == np.array([position[name] for name in truth])
+    return np.array([position[name] for name in truth]) == found.T
 
 
 def opencv_fit(manifest, components):

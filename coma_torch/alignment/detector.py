@@ -9,14 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from coma_torch.alignment.base import Alignment
 from coma_torch.alignment.cascade import Candidates, Cascade
-from coma_torch.alignment.net import NetAligner
+from coma_torch.alignment.net import TINY_BELOW, NetAligner
 from coma_torch.data.images import as_images
 from coma_torch.devices import chunk_length, full_precision
 from coma_torch.errors import require
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
 from coma_torch.geometry.warp import Images, as_float, block_means, select
 from coma_torch.model import Model
+
+PLAUSIBLE = 0.3
+"""The coarse network's confidence from which a candidate is looked at closely."""
 
 _NATIVE_WIDTH = 13.0  # the smallest face that the cascade finds without enlarging
 _SCANNED_PIXELS = 1280 * 960
@@ -100,7 +104,10 @@ class Detector(Model):
         middle = sides * sides.new_tensor([0.5, 0.4])
         frame = torch.cat([proposed.frame, torch.arange(len(images), device=self.device)])
         eyes = rough = torch.cat([proposed.eyes, torch.stack([middle - half, middle + half], 1)])
-        for refine, least in ((self.aligner.coarse.refine, 0.3), (self.aligner.finish, self.threshold)):
+        for refine, least, final in (
+            (self.aligner.coarse.refine, PLAUSIBLE, False),
+            (self._finish, self.threshold, True),
+        ):
             if not len(frame):
                 return frame, eyes, eyes.new_empty(0), rough
             eyes, confidence = refine(select(images, frame), eyes)
@@ -108,9 +115,18 @@ class Detector(Model):
             kept = ((confidence >= least) & inside).nonzero()[:, 0]
             kept = kept[confidence[kept].argsort(descending=True, stable=True)]
             kept = kept[frame[kept].argsort(stable=True)]
-            kept = kept[~_shadowed(frame[kept], eyes[kept], confidence[kept], final=least == self.threshold)]
+            kept = kept[~_shadowed(frame[kept], eyes[kept], confidence[kept], final)]
             frame, eyes, confidence, rough = frame[kept], eyes[kept], confidence[kept], rough[kept]
         return frame, eyes, confidence, rough
+
+    def _finish(self, images: Images, near_eyes: Tensor) -> Alignment:
+        """The tiny network learnt the cascade's false alarms, so it has a say on larger faces too."""
+        eyes, confidence = self.aligner.finish(images, near_eyes)
+        large = ((2 * eye_distance(eyes) >= TINY_BELOW) & (confidence >= self.threshold)).nonzero()[:, 0]
+        if self.aligner.tiny and len(large):
+            second = self.aligner.tiny.refine(select(images, large), eyes[large]).confidence
+            confidence[large] = torch.sigmoid((confidence[large].logit(1e-6) + second.logit(1e-6)) / 2)
+        return Alignment(eyes, confidence)
 
 
 def _shrunk(images: Tensor, shrink: float) -> tuple[Tensor, Sequence[float]]:

@@ -1,6 +1,6 @@
-"""The `net` aligner: a coarse and a fine convolutional regressor."""
+"""The `net` aligner: small convolutional regressors."""
 
-from collections.abc import Sequence
+import copy
 
 import torch
 from torch import Tensor, nn
@@ -13,20 +13,26 @@ from coma_torch.geometry.warp import Images, select, warp
 
 COARSE = Template(32, 32, ((11, 13), (20, 13)))
 FINE = Template(48, 48, ((13.5, 18), (33.5, 18)))
+TINY = Template(32, 32, ((10, 13), (21, 13)))
+TINY_BELOW = 20.0  # face width in pixels
 
 _SETTLED = 0.09  # a fine pass that moves the eyes by more, in eye distances, started too far off to be exact
-_STRIDES = {COARSE: (2, 2, 2, 1), FINE: (2, 2, 1, 2, 1, 2)}
+_LAYERS = {  # the channels and the stride of each convolution
+    COARSE: ((16, 2), (32, 2), (48, 2), (48, 1)),
+    FINE: ((16, 2), (32, 2), (32, 1), (64, 2), (64, 1), (96, 2)),
+    TINY: ((32, 2), (48, 2), (48, 1), (48, 1), (80, 2), (80, 1)),
+}
 
 
 class Regressor(nn.Module):
     """Reads a crop, and says where in it the eyes are and whether to believe that."""
 
-    def __init__(self, template: Template, widths: Sequence[int], batch_norm: bool, gain: float) -> None:
+    def __init__(self, template: Template, batch_norm: bool = False) -> None:
         super().__init__()
-        self.template, self.gain = template, gain
+        self.template, self.gain = template, 0.3 if template == COARSE else 0.1
         layers: list[nn.Module] = []
         channels, side = 1, template.width
-        for width, stride in zip(widths, _STRIDES[template], strict=True):
+        for width, stride in _LAYERS[template]:
             layers.append(nn.Conv2d(channels, width, 4 if channels == 1 else 3, stride, 1, bias=not batch_norm))
             layers += [nn.BatchNorm2d(width) if batch_norm else nn.Identity(), nn.ReLU(inplace=True)]
             channels, side = width, side // stride
@@ -58,48 +64,58 @@ class Regressor(nn.Module):
         sane = (eye_distance(found) / eye_distance(eyes)).log().abs() < 1.1
         return Alignment(torch.where(sane[:, None, None], found, eyes), logits.sigmoid() * sane)
 
+    def folded(self) -> "Regressor":
+        """A copy for inference, with each batch normalisation folded into its convolution."""
+        plain = copy.deepcopy(self).eval()
+        for i in range(0, len(plain.body), 3):
+            convolution, norm = plain.body[i], plain.body[i + 1]
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                plain.body[i], plain.body[i + 1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+        return plain
+
 
 class NetAligner(Aligner):
     """A coarse pass takes any detector's box to within a few percent, and a fine pass finishes.
 
+    Faces under 20 px wide are finished by a third network, which sees the whole head at their own resolution.
+
     Args:
-        coarse_widths: Channels of the coarse network's four convolutions.
-        fine_widths: Channels of the fine network's six.
-        batch_norm: True for training. `folded` gives the faster form that is saved.
+        has_tiny: Whether that third network is there. The first stage of training makes a model without it.
     """
 
     kind = "net"
     judges_faces = True
 
-    def __init__(
-        self,
-        coarse_widths: Sequence[int] = (16, 32, 48, 48),
-        fine_widths: Sequence[int] = (16, 32, 32, 64, 64, 96),
-        batch_norm: bool = False,
-    ) -> None:
+    def __init__(self, has_tiny: bool = True) -> None:
         super().__init__()
-        self.coarse_widths, self.fine_widths, self.batch_norm = list(coarse_widths), list(fine_widths), batch_norm
-        self.coarse = Regressor(COARSE, coarse_widths, batch_norm, gain=0.3)
-        self.fine = Regressor(FINE, fine_widths, batch_norm, gain=0.1)
+        self.has_tiny = has_tiny
+        self.coarse, self.fine = Regressor(COARSE), Regressor(FINE)
+        self.tiny = Regressor(TINY) if has_tiny else None
+
+    @staticmethod
+    def of(coarse: Regressor, fine: Regressor, tiny: Regressor | None = None) -> "NetAligner":
+        """An aligner from regressors in training."""
+        aligner = NetAligner(tiny is not None).to(coarse.get_parameter("head.0.weight").device)
+        aligner.coarse, aligner.fine, aligner.tiny = coarse.folded(), fine.folded(), tiny.folded() if tiny else None
+        return aligner.eval()
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
         return self.finish(images, self.coarse.refine(images, rough_eyes).eyes)
 
     def finish(self, images: Images, near_eyes: Tensor) -> Alignment:
-        """The fine pass, repeated for the faces that it moved far."""
-        eyes, confidence = self.fine.refine(images, near_eyes)
+        """The last pass, repeated for the faces that it moved far."""
+        eyes, confidence = self._by_size(images, near_eyes)
         again = (eye_error(offsets_between(eyes, near_eyes)) > _SETTLED).nonzero()[:, 0]
         if len(again):
-            eyes[again], confidence[again] = self.fine.refine(select(images, again), eyes[again])
+            eyes[again], confidence[again] = self._by_size(select(images, again), eyes[again])
         return Alignment(eyes, confidence)
 
-    def folded(self) -> "NetAligner":
-        """A copy with each batch normalisation folded into its convolution."""
-        plain = NetAligner(self.coarse_widths, self.fine_widths).to(self.device)
-        for source, target in ((self.coarse, plain.coarse), (self.fine, plain.fine)):
-            target.head.load_state_dict(source.head.state_dict())
-            for i in range(0, len(source.body), 3):
-                convolution, norm = source.body[i].eval(), source.body[i + 1].eval()
-                assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-                target.body[i].load_state_dict(fuse_conv_bn_eval(convolution, norm).state_dict())
-        return plain.eval()
+    def _by_size(self, images: Images, near_eyes: Tensor) -> Alignment:
+        eyes, confidence = torch.empty_like(near_eyes), near_eyes.new_empty(len(near_eyes))
+        small = (2 * eye_distance(near_eyes) < TINY_BELOW).cpu()
+        for regressor, chosen in ((self.fine, ~small), (self.tiny or self.fine, small)):
+            if chosen.all():
+                return regressor.refine(images, near_eyes)
+            if len(rows := chosen.nonzero()[:, 0]):
+                eyes[rows], confidence[rows] = regressor.refine(select(images, rows), near_eyes[rows])
+        return Alignment(eyes, confidence)

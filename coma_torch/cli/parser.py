@@ -158,7 +158,7 @@ def _compare(parser: ArgumentParser) -> None:
 
 def _train(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--model", choices=["net", "mct", "cascade", "gabor"], help="what to train")
+    parser.add_argument("--model", choices=["net", "net-tiny", "mct", "cascade", "gabor"], help="what to train")
     parser.add_argument(
         "--out", metavar="DIR", help="for the model, logs and checkpoints; an unfinished run is resumed"
     )

@@ -40,6 +40,10 @@ class Dice:
         """A uniform number on the host, for choices that shape a whole batch."""
         return float(torch.rand((), generator=self._on_host)) * (high - low) + low
 
+    def log_number(self, low: float, high: float) -> float:
+        """Like `number`, but uniform in the logarithm."""
+        return math.exp(self.number(math.log(low), math.log(high)))
+
 
 @cache
 def _jpeg_constants() -> tuple[Tensor, Tensor]:

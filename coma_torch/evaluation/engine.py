@@ -113,7 +113,7 @@ class Job:
                 marks = probe.marks[chunk]
                 if width:
                     images, marks = _distant(images, marks, width, seed + chunk.start)
-                view = stage.view(images, marks.to(device))
+                view = stage.view(images, marks, device)
                 measured = self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance)
                 parts[chunk.start] = _to_host(measured)
                 if checkpoint:

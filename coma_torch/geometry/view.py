@@ -43,18 +43,19 @@ class Stage:
         """Memory per staged face."""
         return 4 * self.channels * self.size[0] * self.size[1]
 
-    def view(self, images: Images, marks: Tensor) -> "View":
-        """Stage images on the device of their (N, K, 2) marks. The view has one setting: the marks as given."""
+    def view(self, images: Images, marks: Tensor, device: torch.device | None = None) -> "View":
+        """Stage images by their (N, K, 2) marks. The view has one setting: the marks as given."""
         marks = marks[:, : len(self.template.marks)]
         by_crop = self.template.image_from_crop(marks)
         origin = self.origin.to(marks.device)
         matrix = torch.cat([by_crop[..., :2] / self.oversampling, transform(by_crop, origin[None]).mT], -1)
-        pixels = warp(images, matrix, self.size, self.channels, oversampling=self.oversampling)
+        pixels = warp(images, matrix, self.size, self.channels, oversampling=self.oversampling, device=device)
         if marks.shape[1] == 2:
             on_canvas = ((marks.new_tensor(self.template.marks[:2]) - origin) * self.oversampling)[None]
         else:
             on_canvas = transform(invert(matrix), marks)
-        return View(_Canvas(pixels, self.oversampling * self.template.eye_distance / EYE_DISTANCE), on_canvas[None])
+        px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE
+        return View(_Canvas(pixels, px_per_unit), on_canvas[None].to(pixels.device))
 
 
 class _Canvas:

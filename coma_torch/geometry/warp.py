@@ -74,8 +74,9 @@ def warp(
     *,
     oversampling: int = 1,
     smooth: bool = True,
+    device: torch.device | None = None,
 ) -> Tensor:
-    """(N, channels, *size) float32 crops in 0..1, on the device of the (N, 2, 3) matrices.
+    """(N, channels, *size) float32 crops in 0..1, for (N, 2, 3) matrices.
 
     Only the part of an image that its crop shows is converted or moved. A crop that shrinks its image
     first averages whole blocks, then blurs by a Gaussian of 0.5 sqrt(step² - 1) for the step that is left.
@@ -83,8 +84,9 @@ def warp(
     Args:
         oversampling: Anti-alias for pixels this many times as large as the crop's.
         smooth: False trades the Gaussian for speed, and takes the nearest block size.
+        device: By default the matrices'. The host plans the cuts, so matrices that are there save a wait.
     """
-    device = image_from_crop.device
+    device = device or image_from_crop.device
     crops = torch.empty(len(images), channels, *size, device=device)
     if not len(images):
         return crops

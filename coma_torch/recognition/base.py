@@ -153,7 +153,7 @@ class Fitting:
         """Feed a chunk to the pass. Chunks come in order."""
         chunk, device = self.chunks[index], self.recognizer.device
         with full_precision(device):
-            view = self._kept.get(index) or self.stage.view(next(self._stream)[1], self.faces.marks[chunk].to(device))
+            view = self._kept.get(index) or self.stage.view(next(self._stream)[1], self.faces.marks[chunk], device)
             if 2 * len(self.faces) * self.stage.face_bytes <= _KEPT_BYTES:
                 self._kept[index] = view
             self._pass.update(view, self.labels[chunk].to(device))

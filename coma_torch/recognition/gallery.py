@@ -41,7 +41,7 @@ def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tenso
     chunks, entries = share(faces.chunks(faces_per_chunk(stage, device))), torch.empty(0)
     with bar("Enrolling", len(faces), progress) as shown, full_precision(device):
         for chunk, images in faces.stream(chunks):
-            part = recognizer.enrol(stage.view(images, faces.marks[chunk].to(device))).transpose(0, 1)
+            part = recognizer.enrol(stage.view(images, faces.marks[chunk], device)).transpose(0, 1)
             entries = entries if len(entries) else part.new_zeros(len(part), len(faces), part.shape[2])
             entries[:, chunk] = part
             shown.update(len(images))

@@ -279,7 +279,7 @@ def _score(
     length = max(faces_per_chunk(stage, device), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512))
     with bar("Naming", len(faces), progress) as shown, full_precision(device):
         for chunk, images in faces.stream(share(faces.chunks(length))):
-            probes = recognizer.read(stage.view(images, faces.marks[chunk].to(device)))
+            probes = recognizer.read(stage.view(images, faces.marks[chunk], device))
             yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
             shown.update(len(images))
 

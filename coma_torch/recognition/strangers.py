@@ -7,7 +7,6 @@ other, so their scores show the level for this camera and this lighting; a prior
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 SHIPPED_PRIOR = (0.10, 0.07)

@@ -1,6 +1,5 @@
 """Training the detector's cascade: one stage per epoch, on the negatives that the earlier stages let through."""
 
-import math
 from typing import Any
 
 import torch
@@ -111,7 +110,7 @@ def _scan(frames: Tensor) -> tuple[Pyramid, Tensor]:
 
 def _face_windows(camera: Camera, dice: Dice) -> Tensor:
     """The window nearest to each face of one shot."""
-    width = dice.number(11.5, 15) if dice.number(0, 1) < 0.45 else math.exp(dice.number(math.log(14), math.log(56)))
+    width = dice.number(11.5, 15) if dice.number(0, 1) < 0.45 else dice.log_number(14, 56)
     frames, eyes = camera.shoot(dice, width, _SHOT, harsh=0.5)
     layout, codes = _scan(frames)
     sizes, corners = layout.pixel_sizes.to(eyes.device), layout.corners.to(eyes.device)

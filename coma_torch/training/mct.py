@@ -108,7 +108,7 @@ class MctTraining(Training):
         return aligner
 
     def _shoot(self, dice: Dice, faces: int, clutter: int = 0) -> tuple[Tensor, Tensor, float]:
-        width = math.exp(dice.number(math.log(10), math.log(56))) if self.degraded else math.inf
+        width = dice.log_number(10, 56) if self.degraded else math.inf
         width = min(width, self.camera.width)
         return *self.camera.shoot(dice, width, faces, clutter, harsh=0.4 * self.degraded), width
 

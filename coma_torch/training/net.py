@@ -1,6 +1,5 @@
 """Training the `net` aligner."""
 
-import math
 from typing import Any
 
 import torch
@@ -18,14 +17,51 @@ from coma_torch.training.muon import Muon
 
 _WIDTHS = ((9.5, 15), (11.5, 19), (17, 34), (30, 64))  # every batch has one shot from each range, in pixels
 _GOOD_FIT = 0.15  # the eye error below which a fit deserves confidence
-_NO_FACE = 1e3  # where the eyes of clutter are said to be
+NO_FACE = 1e3  # where the eyes of clutter are said to be
 
 
-class NetTraining(Training):
-    """Both regressors learn from the same frames, and from the false faces that fool the coarse one most.
+class RegressorTraining(Training):
+    """Muon for the wide layers and Adam for the rest, with a warm-up, a plateau and a linear decay."""
 
-    Halfway, the network becomes its own teacher: each mark moves towards the mean of its answers on sharp
-    crops, which takes part of the marks' noise out of the targets for blurred ones.
+    learning_rate: float
+    weight_decay: float
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        trained = [p for p in self.parameters() if p.requires_grad]
+        wide = [p for p in trained if p.ndim > 1 and p[0].numel() > 128]
+        rest = [p for p in trained if all(p is not q for q in wide)]
+        return [Muon(wide, self.learning_rate, self.weight_decay), torch.optim.Adam(rest, self.learning_rate)]
+
+    def losses(self, dice: Dice) -> dict[str, Tensor]:
+        """One batch's losses by name."""
+        raise NotImplementedError
+
+    def training_step(self, step: int) -> None:
+        done = self.current_epoch * self.steps + step
+        rate = self.learning_rate * min((done + 1) / 100, 1, 1.25 * (1 - done / (self.epochs * self.steps)))
+        losses = self.losses(self.dice(done, self.global_rank))
+        self.zero_grad()
+        self.manual_backward(torch.stack(list(losses.values())).sum())
+        optimizers: Any = self.optimizers()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+        for name, loss in losses.items():
+            self.record(name, loss.detach())
+
+    def distilled(self, teacher: NetAligner, share: float) -> Tensor:
+        """The marks, moved that share of the way to the mean of the teacher's answers on sharp crops."""
+        dice, answers = self.dice(-1), []
+        for tiles, eyes in zip(self.camera.tiles.split(512), self.camera.eyes.split(512), strict=True):
+            draws = [teacher.align_from(tiles, random_poses(eyes, dice, 0.05, 0.05, 3)).eyes for _ in range(4)]
+            answers.append(torch.stack(draws).mean(0))
+        return self.camera.eyes.lerp(torch.cat(answers), share)
+
+
+class NetTraining(RegressorTraining):
+    """The coarse and the fine regressor learn from the same frames, and from what fools the coarse one most.
+
+    Halfway, the network becomes its own teacher, which takes part of the marks' noise out of the targets.
     """
 
     def __init__(
@@ -44,44 +80,24 @@ class NetTraining(Training):
         self.batch, self.learning_rate, self.weight_decay = batch, learning_rate, weight_decay
         self.distillation = distillation
         torch.manual_seed(seed)
-        self.net = NetAligner(batch_norm=True)
+        self.coarse, self.fine = Regressor(COARSE, batch_norm=True), Regressor(FINE, batch_norm=True)
         self.register_buffer("targets", camera.eyes.clone())
 
     def result(self) -> NetAligner:
-        folded = self.net.folded()
-        self.net.train(self.training)
-        return folded
-
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        wide = [p for p in self.net.parameters() if p.ndim > 1 and p[0].numel() > 128]
-        rest = [p for p in self.net.parameters() if all(p is not q for q in wide)]
-        return [Muon(wide, self.learning_rate, self.weight_decay), torch.optim.Adam(rest, self.learning_rate)]
+        return NetAligner.of(self.coarse, self.fine)
 
     def on_train_epoch_start(self) -> None:
         if self.distillation and self.current_epoch == max(1, self.epochs // 2):
-            teacher, dice, answers = self.result(), self.dice(-1), []
-            for tiles, eyes in zip(self.camera.tiles.split(512), self.camera.eyes.split(512), strict=True):
-                draws = [teacher.align_from(tiles, random_poses(eyes, dice, 0.05, 0.05, 3)).eyes for _ in range(4)]
-                answers.append(torch.stack(draws).mean(0))
-            self.targets = self.camera.eyes.lerp(torch.cat(answers), self.distillation)
+            self.targets = self.distilled(self.result(), self.distillation)
         self.camera.eyes = self.targets
 
-    def training_step(self, step: int) -> None:
-        done = self.current_epoch * self.steps + step
-        rate = self.learning_rate * min((done + 1) / 100, 1, 1.25 * (1 - done / (self.epochs * self.steps)))
-        dice = self.dice(done, self.global_rank)
-        shots = [self._shot(dice, math.exp(dice.number(math.log(low), math.log(high)))) for low, high in _WIDTHS]
+    def losses(self, dice: Dice) -> dict[str, Tensor]:
+        shots = [self._shot(dice, dice.log_number(*widths)) for widths in _WIDTHS]
         coarse_crops, coarse_eyes, fine_crops, fine_eyes = map(torch.cat, zip(*shots, strict=True))
-        coarse = _loss(self.net.coarse, coarse_crops, coarse_eyes, reach=1.0, good=0.25)
-        fine = _loss(self.net.fine, fine_crops, fine_eyes, reach=0.4, good=_GOOD_FIT)
-        self.net.zero_grad()
-        self.manual_backward(coarse + fine)
-        optimizers: Any = self.optimizers()
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
-        self.record("coarse_loss", coarse.detach())
-        self.record("fine_loss", fine.detach())
+        return {
+            "coarse_loss": regressor_loss(self.coarse, coarse_crops, coarse_eyes, reach=1.0, good=0.25),
+            "fine_loss": regressor_loss(self.fine, fine_crops, fine_eyes),
+        }
 
     @torch.no_grad()
     def _shot(self, dice: Dice, width: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -98,11 +114,11 @@ class NetTraining(Training):
         near = random_poses(eyes, dice, 0.045 * spread, 0.05 * spread, 3 * spread)
 
         which, false_rough, false_near = self._false_faces(frames, eyes, dice)
-        truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), _NO_FACE)])
+        truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), NO_FACE)])
         frames, truth = torch.cat([frames[:faces], frames[which]]), torch.cat([eyes, truth[which]])
         return (
-            *_crops(frames, truth, torch.cat([rough, false_rough]), COARSE, dice),
-            *_crops(frames, truth, torch.cat([near, false_near]), FINE, dice),
+            *training_crops(frames, truth, torch.cat([rough, false_rough]), COARSE, dice),
+            *training_crops(frames, truth, torch.cat([near, false_near]), FINE, dice),
         )
 
     def _false_faces(self, frames: Tensor, eyes: Tensor, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
@@ -114,14 +130,16 @@ class NetTraining(Training):
         scale = dice.log_uniform(0.3, 1.1, count)
         away = torch.where(scale < 0.45, dice.uniform(0, 55, count), dice.uniform(32, 55, count))
         rough = move_marks(eyes[which % faces], pose_offsets(direction * away[:, None], scale, dice.normal(8, count)))
-        self.net.coarse.eval()
-        found = self.net.coarse.refine(frames[which], rough)
-        self.net.coarse.train()
+        self.coarse.eval()
+        found = self.coarse.refine(frames[which], rough)
+        self.coarse.train()
         hardest = found.confidence.topk(max(1, faces // 8)).indices
         return which[hardest], rough[hardest], found.eyes[hardest]
 
 
-def _crops(frames: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice: Dice) -> tuple[Tensor, Tensor]:
+def training_crops(
+    frames: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice: Dice
+) -> tuple[Tensor, Tensor]:
     """Crops at the guessed eyes, a little stretched and sheared, and where the true eyes lie in them."""
     matrix = template.image_from_crop(guess)
     stretch = matrix[..., 1] * dice.normal(0.05, len(eyes), 1) + matrix[..., 0] * dice.normal(0.025, len(eyes), 1)
@@ -130,7 +148,9 @@ def _crops(frames: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice
     return warp(frames, matrix, template.size, smooth=False), transform(invert(matrix), eyes)
 
 
-def _loss(regressor: Regressor, crops: Tensor, eyes: Tensor, reach: float, good: float) -> Tensor:
+def regressor_loss(
+    regressor: Regressor, crops: Tensor, eyes: Tensor, reach: float = 0.4, good: float = _GOOD_FIT
+) -> Tensor:
     """The eye error on faces within `reach`, plus the cross-entropy of "the error is below `good`"."""
     found, logits = regressor(crops)
     distance = eye_distance(eyes).clamp(min=1)

@@ -19,8 +19,14 @@ from coma_torch.training.cascade import CascadeTraining
 from coma_torch.training.clutter import clutter_tiles, dead_leaves, sample_pictures
 from coma_torch.training.mct import MctTraining
 from coma_torch.training.net import NetTraining
+from coma_torch.training.tiny import TinyTraining
 
-MODELS: dict[str, type[Training]] = {"net": NetTraining, "mct": MctTraining, "cascade": CascadeTraining}
+MODELS: dict[str, type[Training]] = {
+    "net": NetTraining,
+    "net-tiny": TinyTraining,
+    "mct": MctTraining,
+    "cascade": CascadeTraining,
+}
 _HELD_OUT_PERCENT = 6
 
 
@@ -73,7 +79,7 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
-    """Train "net", "mct" or "cascade", and return the path of the saved model.
+    """Train "net", "net-tiny", "mct" or "cascade", and return the path of the saved model.
 
     The folder also gets logs and a checkpoint after each epoch. An unfinished run in it is resumed, unless
     its inputs have changed.
@@ -98,5 +104,5 @@ def train(
     with across_processes():
         if run(module, folder, torch.device(device), devices, progress):
             with across_processes(False):
-                module.result().save(target, half=model != "net")
+                module.result().save(target, half=not model.startswith("net"))
     return target

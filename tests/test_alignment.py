@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import coma_torch as coma
+from coma_torch.data.degrade import Dice
+from coma_torch.data.distance import rough_boxes
+from coma_torch.evaluation.scenes import make_scene
+from coma_torch.geometry.frames import boxes_from_eyes, eye_error, offsets_between, resize_points, transform
+from coma_torch.model import WEIGHTS
+from coma_torch.training.clutter import sample_pictures
+
+
+def error(truth, found):
+    return float(eye_error(offsets_between(truth, found.cpu())).mean())
+
+
+@pytest.fixture(scope="module")
+def shots(orl):
+    return orl.gallery.images(), rough_boxes(orl.gallery.eyes, Dice(0)), orl.gallery.eyes
+
+
+@pytest.mark.parametrize("name", ["net", "mct", "mct-exhaustive", "haar", "edge", "none"])
+def test_the_contract(name, shots, device, tmp_path):
+    (images, boxes, truth), aligner = shots, coma.load_aligner(name, device)
+    found = aligner.align(images, boxes)
+    assert found.eyes.shape == (40, 2, 2) and ((found.confidence >= 0) & (found.confidence <= 1)).all()
+    assert error(truth, found.eyes) < {"net": 0.015, "mct": 0.04, "mct-exhaustive": 0.05, "none": 0.16}.get(name, 0.11)
+    as_arrays = [np.stack([image[0].numpy()] * 3, -1) / 255 for image in images[5:8]]
+    for some in (as_arrays, torch.stack(images[5:8])):
+        assert error(found.eyes[5:8].cpu(), aligner.align(some, boxes[5:8].numpy()).eyes) < 0.01
+    aligner.save(tmp_path / "aligner")
+    torch.testing.assert_close(
+        coma.load_aligner(tmp_path / "aligner", device).align(images[:3], boxes[:3]).eyes,
+        found.eyes[:3],
+        atol=0.05,
+        rtol=0,
+    )
+    assert aligner.align([], []).eyes.shape == (0, 2, 2)
+    assert aligner.align([torch.zeros(1, 5, 4)], [[-20, 1, 30, 30]]).eyes.isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["net", "mct"])
+@pytest.mark.parametrize(("width", "limit"), [(28, 0.045), (13, 0.065), (10, 0.09)])
+def test_small_faces_are_aligned_without_bias(name, width, limit, orl, device):
+    scene = make_scene(orl.gallery, width, 2, "simulated", None, 0).faces
+    found = coma.load_aligner(name, device).align(scene.images(), scene.boxes).eyes.cpu()
+    assert error(scene.eyes, found) < limit
+    assert offsets_between(scene.eyes, found).mean((0, 1)).abs().max() / 28 < 0.025  # half a pixel at 13 px is 0.077
+
+
+@pytest.mark.parametrize("name", ["net", "mct"])
+@pytest.mark.parametrize(("size", "roll", "zoom"), [(0.7, 20, 1), (1.6, -20, 1), (1.36, 0, 14)])
+def test_any_detectors_box_and_large_faces(name, size, roll, zoom, shots, device):
+    images, _, truth = shots
+    matrix = cv2.getRotationMatrix2D((46, 56), roll, 1)
+    turned = [
+        cv2.resize(
+            cv2.warpAffine(i[0].numpy(), matrix, (92, 112), borderMode=cv2.BORDER_REPLICATE), None, fx=zoom, fy=zoom
+        )
+        for i in images[:12]
+    ]
+    truth = resize_points(transform(torch.tensor(matrix).float(), truth[:12]), zoom)
+    boxes = boxes_from_eyes(truth)
+    boxes[:, :2] += boxes[:, 2:] * (1 - size) * torch.tensor([1 / 2, 1 / 3]) + boxes[:, 2:3] * torch.tensor(
+        [0.12, -0.12]
+    )
+    boxes[:, 2:] *= size
+    assert error(truth, coma.load_aligner(name, device).align(turned, boxes).eyes) < 0.05
+
+
+@pytest.mark.parametrize("name", ["net", "mct"])
+def test_confidence_flags_non_faces(name, shots, device):
+    aligner, (images, boxes, _) = coma.load_aligner(name, device), shots
+    (coffee,) = sample_pictures(["coffee.png"])
+    scenery = [coffee[:, y : y + 112, x : x + 92] for y in range(0, 280, 60) for x in range(0, 480, 60)]
+    assert (aligner.align(images, boxes).confidence > 0.5).float().mean() > 0.9
+    assert (aligner.align(scenery, boxes).confidence < 0.5).float().mean() > 0.9
+
+
+def test_bad_boxes_are_refused(shots):
+    for boxes, cause in (([[0, 0, 0, 9]], "Box 0"), ([[0, 0, 9, np.nan]], "Box 0"), ([[0, 0, 9]], r"shape \(1, 4\)")):
+        with pytest.raises(coma.InputError, match=cause):
+            coma.load_aligner().align(shots[0][:1], boxes)
+
+
+def test_both_aligners_ship_in_under_5_mb():
+    assert sum((WEIGHTS / f"{name}.safetensors").stat().st_size for name in ("net", "mct")) < 5e6
+
+
+@pytest.mark.parametrize("width", [53, 28, 14])
+def test_the_detector_finds_a_group_in_clutter(width, orl, device):
+    scene, frame = (
+        make_scene(orl.gallery[:12], width, 1, "simulated", None, 0).faces,
+        sample_pictures(["coffee.png"])[0].clone(),
+    )
+    corners = torch.tensor([[150 * (i % 4), 133 * (i // 4)] for i in range(12)])
+    for image, (x, y) in zip(scene.images(), corners.tolist(), strict=True):
+        frame[:, y : y + image.shape[1], x : x + image.shape[2]] = image / 255
+    found = coma.load_detector(device=device).detect([torch.zeros(1, 3, 3), frame])
+    apart = torch.cdist(found.eyes.mean(1).cpu(), scene.eyes.mean(1) + corners).amin(0)
+    assert (apart < width / 8).sum() >= 11 and len(found.image) <= 13 and (found.image == 1).all()
+    assert (found.confidence.diff() <= 0).all()
+
+
+def test_the_detector_on_large_and_face_free_pictures(orl, device):
+    detector, large = coma.load_detector(device=device), cv2.resize(orl.images()[0][0].numpy(), None, fx=30, fy=30)
+    found = detector.detect([large])
+    assert len(found.image) == 1 and error(resize_points(orl.eyes[:1], 30), found.eyes) < 0.04
+    assert (
+        len(detector.detect([*sample_pictures(["coffee.png", "rocket.jpg", "text.png"]), torch.ones(1, 1, 900)]).image)
+        <= 1
+    )
+
+
+def test_comparing_aligners(few, device):
+    def shifted(images, boxes):
+        return coma.load_aligner("none").align(images, boxes).eyes + 2
+
+    listed = replace(few, marks=few.marks.index_fill(0, torch.tensor([6]), torch.nan))  # a probe that the tool missed
+    aligners = {"marked": "marked", "none": "none", "net": "net", "own": shifted, "listed": listed}
+    table = (
+        coma.compare(few, aligners, widths=[53, 13], draws=2, device=device).summary().set_index(["aligner", "width"])
+    )
+    for width in (53, 13):
+        assert table.loc[("net", width), "rank1"] > table.loc[("none", width), "rank1"]
+        assert table.loc[("net", width), "eye_error"] < table.loc[("none", width), "eye_error"] / 2
+        assert table.loc[("own", width), "eye_error"] == pytest.approx(
+            table.loc[("none", width), "eye_error"], abs=0.03
+        )
+        assert table.loc[("listed", width), "eye_error"] == pytest.approx(1 / len(few.probe), abs=1e-4)
+    assert table.loc[("own", 13), "raw_eye_error"] > 0.4 and table.loc[("marked", 13), "eye_error"] < 1e-5

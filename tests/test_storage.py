@@ -1,0 +1,73 @@
+"""Stored files: damage is refused, and every released format still opens.
+
+tests/stored/vN holds files that format version N wrote, from `patterns()`. They never change.
+"""
+
+import pickle
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+
+import coma_torch as coma
+from coma_torch import storage
+
+STORED = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+def patterns():
+    """Six "people" of three wave patterns each: one to train, one to enrol, one to probe."""
+    person, take, y, x = torch.meshgrid(*map(torch.arange, (6, 3, 40, 40)), indexing="ij")
+    images = (torch.sin(x * (0.2 + person / 20) + take / 5) * torch.cos(y * (0.5 - person / 17) + take / 7) + 1) / 2
+    splits = ["train", "gallery", "probe"] * 6
+    return coma.Faces.from_images(
+        images.reshape(18, 1, 40, 40), [i // 3 for i in range(18)], [[14, 16], [26, 16]], splits=splits
+    )
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: path.name)
+def test_released_files_open_whole(folder):
+    faces = patterns()
+    result = coma.sweep(coma.load(folder / "recognizer.safetensors"), faces.gallery, faces.probe, scores=True)
+    stored = coma.load_run(folder / "sweep")
+    torch.testing.assert_close(
+        result.runs[0].measures["genuine"], stored.runs[0].measures["genuine"], atol=2e-2, rtol=0
+    )
+    expected = pd.read_csv(folder / "sweep/summary.csv")
+    pd.testing.assert_frame_equal(stored.summary()[expected.columns], expected, check_dtype=False, atol=1e-6)
+    assert coma.load(folder / "gallery.safetensors").identify(faces.probe).nearest == faces.probe.identities
+    booster = coma.load(folder / "booster.safetensors")
+    assert (booster.score(coma.census(torch.cat(faces.images()))[:, :2, :2]) < 0).tolist() == [i < 6 for i in range(18)]
+    assert coma.Comparison.read(folder / "comparison.safetensors").summary()["aligner"].tolist() == ["marked", "none"]
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_damaged_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    good = (STORED[0] / "recognizer.safetensors").read_bytes()
+    storage.write_tensors("kind", "model", {"kind": "os.system", "arguments": {}}, {})
+    storage.write_tensors("bare", "model", {"kind": "eigenface", "arguments": {}}, {})
+    cases = {
+        good[:-50]: "damaged",
+        good[:-1] + bytes([good[-1] ^ 1]): "checksum",
+        b"": "damaged",
+        pickle.dumps(Payload()): "not a coma_torch model",
+        safetensors.torch.save({"weight": torch.ones(1)}): "did not write it",
+        good.replace(b'"format_version":"1"', b'"format_version":"9"'): "Upgrade",
+        (STORED[0] / "sweep/outcomes.safetensors").read_bytes(): "holds a sweep",
+        Path("kind").read_bytes(): "unknown kind",
+        Path("bare").read_bytes(): "tensors are not those",
+    }
+    for content, cause in cases.items():
+        Path("file").write_bytes(content)
+        with pytest.raises(coma.InputError, match=f"file.*{cause}"):
+            coma.load("file")
+    assert not Path("ran").exists()
+    with pytest.raises(coma.InputError, match="which is no aligner"):
+        coma.load_aligner(STORED[0] / "recognizer.safetensors")

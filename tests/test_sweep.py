@@ -1,0 +1,245 @@
+from dataclasses import replace
+
+import numpy as np
+import oracles
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.linalg import subspace_angles
+from scipy.optimize import brentq
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_curve
+
+import coma_torch as coma
+from coma_torch.evaluation import screen
+from coma_torch.evaluation.metrics import interval, ranks, resampled_means
+from coma_torch.evaluation.tolerance import error_at_loss
+from coma_torch.geometry.frames import move_marks
+
+ZERO = torch.zeros(1, 2, 2)
+
+
+def jitter(count, sigma=1.5):
+    return coma.Jitter(sigma).sample(count, torch.Generator().manual_seed(0))
+
+
+def joined(*parts):
+    return coma.Faces.from_images(
+        [image for part in parts for image in part.images()],
+        [name for part in parts for name in part.identities],
+        torch.cat([part.eyes for part in parts]),
+    )
+
+
+@pytest.fixture(scope="module")
+def both(orl, fisher, device):
+    return coma.sweep([fisher, coma.EFisherface().to(device).fit(orl.train)], orl.gallery, orl.probe, far=0.01)
+
+
+def test_the_curse_and_its_remedy(both):
+    table = both.summary().set_index(["recognizer", "axis"])
+    assert (table["r0"] > 0.88).all() and (table["R"] < 0.99).all()
+    assert (table.loc["e-fisherface", "r_star"] > table.loc["fisherface", "r_star"]).all()
+    assert ((table["r_star_low"] < table["r_star"]) & (table["r_star"] < table["r_star_high"])).all()
+
+
+def test_r_star_is_the_gaussian_mean_of_the_curve(both):
+    for sigma in (0.5, 1.3):
+        curves, table = both.curves(), both.summary(sigma).set_index(["recognizer", "axis"])
+        for key, rows in curves.groupby(["recognizer", "axis"]):
+            weights = np.exp(-(rows["dx"] ** 2 + rows["dy"] ** 2) / (2 * sigma**2))
+            assert len(rows) == (81 if key[1] == "translation" else 9)
+            assert table.loc[key, "r_star"] == pytest.approx(np.average(rows["rate"], weights=weights))
+            assert table.loc[key, "R"] == pytest.approx(table.loc[key, "r_star"] / table.loc[key, "r0"])
+    with pytest.raises(coma.InputError, match="truncate"):
+        both.summary(sigma=2)
+
+
+def test_paired_intervals_are_narrower_than_separate_ones(both):
+    paired, table = both.differences().iloc[0], both.summary().query("axis == 'translation'")
+    assert paired["r_star"] == pytest.approx(table["r_star"].diff().iloc[1])
+    assert paired["r_star_high"] - paired["r_star_low"] < 0.7 * (table["r_star_high"] - table["r_star_low"]).min()
+
+
+def test_the_bootstrap_draws_people_not_probes():
+    person = torch.arange(20).repeat_interleave(50)
+    low, high = interval(resampled_means((person < 10)[:, None], person))
+    assert float(high - low) == pytest.approx(2 * 1.96 * 0.5 / 20**0.5, abs=0.06)
+
+
+def test_decisions_equal_a_loop_that_warps_each_source_image(orl, fisher):
+    """The sweep resamples twice, through its canvas. The tolerance is 1% of decisions."""
+    offsets = jitter(12)
+
+    def features(faces, offset):
+        rows = (
+            oracles.described(faces, fisher.template, offset) @ fisher.directions.cpu().numpy().T
+            + fisher.bias.cpu().numpy()
+        )
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    gallery, own = features(orl.gallery, ZERO[0]), orl.probe.labels(orl.gallery.identities).numpy()
+    expected = np.stack([(features(orl.probe, offset) @ gallery.T).argmax(1) == own for offset in offsets])
+    result = coma.sweep(fisher, orl.gallery, orl.probe, offsets=offsets)
+    assert (result.hits.numpy() == expected).mean() >= 0.99 and 0.4 < expected.mean() < 0.9
+    np.testing.assert_allclose(result.rank1, expected.mean(1), atol=0.025)
+
+
+def test_e_fisherface_equals_opencv_with_scikit_learn(few, device):
+    model = coma.EFisherface(components=20, shrinkage=0).to(device).fit(few.train)
+    pca = PCA(20, svd_solver="full").fit(oracles.described(few.train, model.template, ZERO[0]))
+    virtual = np.concatenate(
+        [pca.transform(oracles.described(few.train, model.template, o)) for o in coma.neighbour_offsets()]
+    )
+    lda = LinearDiscriminantAnalysis(solver="eigen").fit(virtual, few.train.identities * 81)
+    assert np.degrees(subspace_angles(model.directions.cpu().T, pca.components_.T @ lda.scalings_[:, :11]).max()) < 2
+
+
+@pytest.mark.parametrize("images_each", [1, 3])
+def test_screening_by_rivals_changes_no_decision(orl, images_each, monkeypatch):
+    model, offsets = coma.Eigenface().fit(orl.train), jitter(60, 3)
+    gallery = orl.train[[i for i in range(len(orl.train)) if i % 5 < images_each]]
+    expected = coma.sweep(model, gallery, orl.probe, offsets, scores=True).hits
+    asked = []
+    monkeypatch.setattr(screen, "pays", lambda *_: not asked.append(1))
+    assert torch.equal(coma.sweep(model, gallery, orl.probe, offsets).hits, expected) and asked
+
+
+@pytest.mark.parametrize("name", ["recrop", "retune", "realign", "perturb", "robust"])
+def test_no_remedy_sees_the_true_eyes(name, orl, fisher, device):
+    """Offsets that the sweep applies agree with the same offsets written into the marks."""
+    wrappers = {"recrop": coma.Recrop, "retune": coma.Retune, "realign": coma.Realign, "perturb": coma.PerturbedGallery}
+    model = wrappers[name](fisher) if name in wrappers else coma.Robust().to(device)
+    offsets = jitter(8, 1.2)
+    swept = coma.sweep(model, orl.gallery, orl.probe, offsets).hits
+    moved = [replace(orl.probe, marks=move_marks(orl.probe.eyes, offset), check_marks=False) for offset in offsets]
+    written = torch.cat(
+        [coma.sweep(model, replace(orl.gallery, check_marks=False), probe, ZERO).hits for probe in moved]
+    )
+    only_swept, only_written = int((swept & ~written).sum()), int((written & ~swept).sum())
+    assert only_swept + only_written <= 0.01 * swept.numel()
+    assert abs(only_swept - only_written) <= 3 * (only_swept + only_written) ** 0.5
+
+
+def test_rank_is_by_person_and_ties_count_against_the_probe(few, fisher):
+    assert ranks(torch.tensor([[0.5, 0.9, 0.5], [0.1, 0.9, 0.5]]), torch.tensor([0, 1])).tolist() == [3, 1]
+    twins = joined(few.gallery, replace(few.gallery, identities=[f"twin of {name}" for name in few.gallery.identities]))
+    tied = coma.sweep(fisher, twins, few.probe, ZERO, scores=True)
+    plain = coma.sweep(fisher, joined(few.gallery, few.gallery), few.probe, ZERO)
+    assert tied.rank1 == 0 and tied.summary(rank=2)["r0"][0] == pytest.approx(float(plain.rank1)) and plain.rank1 > 0.8
+    assert tied.summary().notna().all().all() and plain.summary()["gallery_size"][0] == 12
+
+
+def test_leaked_and_unenrolled_probes_are_left_out_and_counted(orl, few, fisher):
+    clean = coma.sweep(fisher, few.gallery, few.probe, ZERO)
+    result = coma.sweep(fisher, few.gallery, joined(few.probe, few.gallery[:2], few.train[1:4], orl.probe[-7:]), ZERO)
+    assert torch.equal(result.hits, clean.hits)
+    notes = " ".join(result.notes)
+    assert (
+        "7 of 70 probes show people who are not enrolled" in notes and "5 of 63 probes are also in the gallery" in notes
+    )
+    with pytest.raises(coma.InputError, match="also in the gallery"):
+        coma.sweep(fisher, few.gallery, few.gallery)
+
+
+def test_a_probe_with_no_face_is_a_miss(few, fisher):
+    blank = coma.Faces.from_images(torch.full((1, 1, 112, 92), 0.5), few.probe.identities[:1])
+    result = coma.sweep(fisher, few.gallery, joined(few.probe[:9], blank), ZERO, far=0.1)
+    assert result.hits.shape == (1, 10) and not result.hits[0, -1] and "count as misses" in " ".join(result.notes)
+    assert result.verification().notna().all().all() and result.drift().notna().all().all()
+
+
+def test_degenerate_training_sets(few):
+    one_person = few[few.labels(few.people) == 0]
+    copies = coma.Faces.from_images([few.images()[0]] * 4, "aabb", few.eyes[0])
+    for call, cause in (
+        (lambda: coma.Fisherface().fit(one_person.train), "two people"),
+        (lambda: coma.EFisherface().fit(copies), "look the same"),
+        (lambda: coma.sweep(coma.Eigenface().fit(few.train), one_person.gallery, one_person.probe), "one person"),
+    ):
+        with pytest.raises(coma.InputError, match=cause):
+            call()
+    for train in (few.gallery, joined(few.gallery, few.gallery), few.train[:10]):
+        for kind in (coma.Fisherface, coma.EFisherface, coma.Composite):
+            assert coma.sweep(kind().fit(train), few.gallery[:2], few.probe[:10], ZERO).rank1 >= 0.7
+
+
+def test_marks_for_a_smaller_image_are_refused(few, fisher):
+    large = coma.Faces.from_images(
+        [i.repeat_interleave(3, 1).repeat_interleave(3, 2) for i in few.probe.images()],
+        few.probe.identities,
+        few.probe.eyes,
+    )
+    with pytest.raises(coma.InputError, match="another image size"):
+        coma.sweep(fisher, few.gallery, large, ZERO)
+    assert coma.sweep(fisher, few.gallery, replace(large, check_marks=False), ZERO).rank1 < 0.5
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 8]), st.sampled_from([0.01, 0.1, 0.25]))
+def test_eer_and_tar_equal_scikit_learns(seed, decimals, far):
+    rng = np.random.default_rng(seed)
+    genuine, impostor = rng.normal(rng.uniform(0, 5), 1, 57).round(decimals), rng.normal(0, 1, 400).round(decimals)
+    fpr, tpr, _ = roc_curve(np.arange(457) < 57, np.concatenate([genuine, impostor]), drop_intermediate=False)
+    assert coma.tar_at_far(genuine, impostor, far) == pytest.approx(tpr[fpr <= far].max())
+    expected = brentq(lambda x: 1 - x - np.interp(x, fpr, tpr), 0, 1) if tpr[fpr == 0].max() < 1 else 0
+    assert coma.equal_error_rate(genuine, impostor) == pytest.approx(expected, abs=1e-9)
+
+
+def test_the_verification_threshold_is_set_on_aligned_faces_and_held(both):
+    run, row = both.runs[0], both.verification().iloc[2]
+    genuine, impostor = run.measures["genuine"], run.measures["impostor"]
+    assert impostor.shape[2] == 39 and row["far0"] == pytest.approx(0.01, abs=2e-4)
+    assert row["tar0"] == pytest.approx(coma.tar_at_far(genuine[0], impostor[0], 0.01))
+    rates = (genuine[run.rows["scale"]] > row["threshold"]).double().mean(1)
+    assert row["tar_star"] == pytest.approx(float(rates @ run.axes[2].weights(1))) and row["tar_star"] < row["tar0"]
+
+
+def test_error_models_and_the_budget(few, fisher):
+    measured = coma.Measured.between(few.eyes, move_marks(few.eyes, torch.tensor([[2.0, 0], [2, 0]])))
+    axes = [
+        coma.sampled_axis(measured, 3),
+        coma.given_axis([[[2, 0], [2, 0]]]),
+        coma.worst_axis(2),
+        coma.sampled_axis(coma.Ring(2), 30),
+    ]
+    result = coma.sweep(fisher, few.gallery, few.probe, axes=axes, widths=[10])
+    r_star = result.summary().set_index("axis")["r_star"]
+    assert r_star["measured"] == pytest.approx(r_star["offsets"]) and r_star["worst"] < r_star["ring"]
+    rates = result.tolerance().groupby("simulated")["rank1"]
+    assert (rates.first() > rates.last()).all() and rates.first()[True] < rates.first()[False]
+    assert "has lost 5 points at an eye error of" in result.budget()[0] and "At 10 px" in result.budget()[1]
+    assert error_at_loss(np.array([0, 0.1, 0.2]), np.array([0.9, 0.9, 0.8]), 0.05) == pytest.approx(0.15)
+
+
+def test_drift_needs_no_identities(few, fisher):
+    nobody = coma.Faces.from_images(few.probe.images(), eyes=few.probe.eyes)
+    drift = coma.sweep(fisher, None, nobody).curves().query("axis == 'scale'")["drift"].tolist()
+    assert drift[4] == 0 and drift[4] < drift[5] < drift[6] < drift[8]
+
+
+def test_a_killed_sweep_resumes_unless_its_inputs_changed(few, tmp_path):
+    seen, limit, gain = [], [400], [1.0]
+
+    def network(crops):
+        seen.append(len(crops))
+        if sum(seen) > limit[0]:
+            raise KeyboardInterrupt
+        return crops[:, 0, ::8, ::8].flatten(1) ** gain[0] - 0.5
+
+    def run(probe=few.probe, **options):
+        seen.clear()
+        return coma.sweep(coma.Embedder(network), few.gallery, probe, jitter(9), **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoint=tmp_path)
+    limit[0] = 10**6
+    whole, work = run(), sum(seen)
+    assert torch.equal(run(checkpoint=tmp_path).runs[0].measures["genuine"], whole.runs[0].measures["genuine"])
+    assert sum(seen) < work - 100
+    with pytest.raises(coma.InputError, match="have changed"):
+        run(few.probe[1:], checkpoint=tmp_path)
+    gain[0] = 2
+    with pytest.raises(coma.InputError, match="have changed"):
+        run(checkpoint=tmp_path)
