@@ -41,7 +41,8 @@ def machine(device):
         if info.exists()
         else []
     )
-    cpu = f"{names[0] if names else platform.processor()} ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
+    cpu = names[0] if names else platform.processor()
+    cpu += f" ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
     return (
         f"{torch.cuda.get_device_name(device) + ', ' if device.type == 'cuda' else ''}{cpu}, torch {torch.__version__}"
     )

@@ -30,7 +30,8 @@ def snapshot(folder):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from coma_torch.cli.main import main\ntry: main(['--help'])\nfinally: print('torch' in sys.modules)"
+    code = "import sys; from coma_torch.cli.main import main\n"
+    code += "try: main(['--help'])\nfinally: print('torch' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "sweep" in printed and printed.endswith("False\n")
 
@@ -129,14 +130,14 @@ def test_your_own_model_measured_errors_pairs_and_drift(cli, manifest, photos, t
 
 def test_names_stay_text(cli, manifest):
     faces, name = coma.load_faces(manifest), "=<script>$\\x_1$"
-    faces = replace(faces, identities=[name if who == "s1" else who for who in faces.identities])
+    faces = replace(faces, identities=[name if who == "s2" else who for who in faces.identities])
     result = coma.sweep({name: coma.Eigenface().fit(faces.train)}, faces.gallery, faces.probe)
     page = coma.save_run(result, "run").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
     assert read("run/summary.csv")["recognizer"][0] == "'" + name
     assert r"=\textless{}script\textgreater{}\$\textbackslash{}x\_1\$" in Path("run/table.tex").read_text()
     coma.write_manifest("named.csv", faces)
-    cli("identify", faces.probe.sources[0], "--gallery", "named.csv", "--out", "who.csv")
+    cli("identify", faces.probe.sources[5], "--gallery", "named.csv", "--out", "who.csv")
     assert read("who.csv")["identity"][0] == "'" + name and coma.load_faces("who.csv").identities == [name]
 
 
@@ -157,7 +158,7 @@ def test_align_keeps_rows_in_order_and_crops_apart(cli, photos):
 def test_enrol_and_identify(cli, manifest, photos):
     cli("enrol", manifest, "--out", "people.safetensors")
     cli("enrol", "--update", "people.safetensors", "--remove", "s2")
-    for person, expected in (("s2", ""), ("s3", "s3")):
+    for person, expected in (("s2", ""), ("s6", "s6")):
         cli("identify", photos / person, "--gallery", "people.safetensors", "--out", f"{person}.csv")
         table = read(f"{person}.csv")
         assert (

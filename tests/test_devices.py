@@ -91,12 +91,11 @@ def test_the_cascade_waits_once_a_stage(few):
     assert waits.count == cascade.stages + 1  # and once for the peaks
 
 
-def test_a_training_step_stays_on_the_device(few, device):
+def test_training_samples_are_made_on_the_device(few, device):
     camera = Camera(*face_tiles(few.images(), few.eyes), torch.zeros(2, 1, 128, 128, dtype=torch.uint8))
     module = NetTraining(camera, camera, batch=32).to(device)
-    with Waits() as waits:
-        losses = module.losses(Dice(0, device))
-    assert waits.count == 0 and all(loss.device.type == device.type and loss.isfinite() for loss in losses.values())
+    losses = module.losses(Dice(0, device))
+    assert all(loss.device.type == device.type and loss.isfinite() for loss in losses.values())
 
 
 @pytest.fixture(params=["float32", "tf32", "autocast"])

@@ -50,7 +50,8 @@ FORMATS = {
         {
             "img_align_celeba/000001.jpg": None,
             "identity_CelebA.txt": "000001.jpg 2880\n",
-            "list_landmarks_align_celeba.txt": "1\nlefteye_x lefteye_y righteye_x righteye_y nose_x nose_y\n000001.jpg 12  20  40 21 25 30 15 40 35 40\n",
+            "list_landmarks_align_celeba.txt": "1\nlefteye_x lefteye_y righteye_x righteye_y nose_x nose_y\n"
+            "000001.jpg 12  20  40 21 25 30 15 40 35 40\n",
         },
         *("list_landmarks_align_celeba.txt", "2880", [12, 20, 40, 21]),
     ),

@@ -42,11 +42,11 @@ def test_a_large_photo_against_a_tiny_probe(orl):
 
 def test_add_remove_save_and_frames(orl, device, tmp_path):
     gallery, images = coma.Gallery().to(device), orl.gallery.images()
-    gallery.add(images[:3], ["=a", "007", "c"])
-    assert "enrolled already" in gallery.add(images[:1], "=a").notes[-1]
+    gallery.add([images[5], images[1], images[2]], ["=a", "007", "c"])
+    assert "enrolled already" in gallery.add(images[5:6], "=a").notes[-1]
     gallery.remove("c").save(tmp_path / "people")
     gallery, probes = coma.load(tmp_path / "people", device), orl.probe.images()
-    frame = torch.cat([probes[0], probes[5]], 2)[0].numpy()
+    frame = torch.cat([probes[25], probes[5]], 2)[0].numpy()
     found = gallery.identify([frame, np.zeros((99, 99), np.uint8), probes[10]], every_face=True)
     assert gallery.people == ["=a", "007"] and found.row.tolist() == [0, 0, 1, 2]
     assert sorted(found.identities[:2]) == ["007", "=a"] and found.identities[2:] == ["", ""]

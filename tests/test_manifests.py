@@ -116,7 +116,7 @@ def test_all_bad_rows_are_reported_together(folder):
 
 def test_a_dataframe_reads_alike(folder):
     load(folder, CLEAN)
-    table = pd.read_csv(folder / "faces.csv", converters={"identity": str})
+    table = pd.read_csv(folder / "faces.csv", dtype={"identity": str}, keep_default_na=False, na_values=[""])
     check_clean(coma.load_faces(table, images=folder), folder)
 
 

@@ -16,6 +16,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import LinearSVC
 
 import coma_torch as coma
+from coma_torch.alignment import booster as booster_module
 from coma_torch.alignment.booster import Boosting
 from coma_torch.alignment.rivals import label_components
 from coma_torch.data.degrade import compress
@@ -70,6 +71,19 @@ def test_boosting_equals_a_plain_loop(rule, locations, device):
     booster = coma.LutBooster(locations, rounds=7, rule=rule, per_pass=1).to(device).fit(codes, aligned)
     expected = oracles.boost(codes.flatten(1).numpy(), aligned.numpy(), locations, 7, rule)
     np.testing.assert_allclose(booster.tables.flatten(0, 1).cpu(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["discrete", "real"])
+@pytest.mark.parametrize(("locations", "shortlist"), [(5, 3), (20, 2), (20, 6)])
+def test_looking_ahead_is_exact(rule, locations, shortlist, monkeypatch):
+    """A short shortlist makes it guess wrongly, and have to take rounds back."""
+    monkeypatch.setattr(booster_module, "_SHORTLIST", shortlist)
+    monkeypatch.setattr(booster_module, "_WORTH_SORTING", 1)
+    monkeypatch.delattr(Boosting, "step")
+    codes, aligned = boosting_problem()
+    booster = coma.LutBooster(locations, rounds=21, rule=rule, per_pass=1).fit(codes, aligned)
+    expected = oracles.boost(codes.flatten(1).numpy(), aligned.numpy(), locations, 21, rule)
+    np.testing.assert_allclose(booster.tables.flatten(0, 1), expected, atol=1e-4)
 
 
 def test_the_fast_default_keeps_the_budget_and_scores_aligned_low(device, tmp_path):

@@ -38,8 +38,8 @@ def test_released_files_open_whole(folder):
     expected = pd.read_csv(folder / "sweep/summary.csv")
     pd.testing.assert_frame_equal(stored.summary()[expected.columns], expected, check_dtype=False, atol=1e-6)
     assert coma.load(folder / "gallery.safetensors").identify(faces.probe).nearest == faces.probe.identities
-    booster = coma.load(folder / "booster.safetensors")
-    assert (booster.score(coma.census(torch.cat(faces.images()))[:, :2, :2]) < 0).tolist() == [i < 6 for i in range(18)]
+    scores = coma.load(folder / "booster.safetensors").score(torch.arange(72).view(18, 2, 2))
+    assert (scores < 0).tolist() == [i < 6 for i in range(18)]
     assert coma.Comparison.read(folder / "comparison.safetensors").summary()["aligner"].tolist() == ["marked", "none"]
 
 

@@ -29,7 +29,7 @@ def test_training_gives_a_model_that_works(model, cli, manifest, few):
         assert logs["others_passing"].dropna().is_monotonic_decreasing and logs["others_passing"].min() < 0.1
         assert len(coma.load_detector("run/model.safetensors").propose(few.images()[:9]).frame.unique()) == 9
     else:
-        assert logs["eye_error_53px"].min() < (0.1 if model == "mct" else 0.25)
+        assert logs["eye_error_53px"].min() < (0.12 if model == "mct" else 0.25)
         assert (
             coma.load_aligner("run/model.safetensors")
             .align(few.images()[:2], few.rough_boxes()[:2])

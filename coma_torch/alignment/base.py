@@ -70,15 +70,15 @@ class Aligner(Model):
         )
         return self.align_from(images, eyes_from_boxes(boxes.to(self.device)))
 
-    @torch.no_grad()
     def align_from(self, images: Images, rough_eyes: Tensor) -> Alignment:
         """Run `refine` over any number of checked images, batch by batch."""
         if not len(images):
             return Alignment(rough_eyes, rough_eyes.new_empty(0))
         batch = self.cpu_batch * (1 if self.device.type == "cpu" else 32)
-        with full_precision(self.device):
+        with full_precision(self.device), torch.inference_mode():
             starts = range(0, len(images), batch)
-            return Alignment.join([self.refine(images[i : i + batch], rough_eyes[i : i + batch]) for i in starts])
+            parts = [self.refine(images[i : i + batch], rough_eyes[i : i + batch]) for i in starts]
+        return Alignment.join(parts)  # outside inference mode, so that users get ordinary tensors
 
 
 class NoAligner(Aligner):

@@ -1,5 +1,6 @@
 """`LutBooster`: the strong classifier of Ban et al., section II.3."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,8 @@ from coma_torch.ops import boosting
 from coma_torch.ops.census import CODES
 from coma_torch.ops.lut import window_scores
 from coma_torch.progress import bar
+
+_SHORTLIST, _AHEAD, _WORTH_SORTING = 128, 8, 48  # locations, rounds, rounds
 
 
 class LutBooster(Model):
@@ -68,9 +71,7 @@ class LutBooster(Model):
             self.to(codes.device)
         session = Boosting(self.reset(*codes.shape[1:]), codes, aligned.bool())
         with bar("Boosting", self.rounds, progress, "round") as shown:
-            for count in self.passes():
-                session.step(count)
-                shown.update(count)
+            session.run(shown.update)
         return self
 
     def passes(self) -> list[int]:
@@ -112,20 +113,64 @@ class Boosting:
             margin = (booster.score(codes) - booster.bias) * (2 if booster.rule == "discrete" else 1)
             self.weights *= torch.where(aligned, margin, -margin).clamp(max=60).exp()
 
+    def run(self, advance: Callable[[int], object] = int) -> None:
+        """Add all of the booster's rounds."""
+        booster = self.booster
+        large = len(self.keys) >= 3 * _SHORTLIST and booster.rounds >= _WORTH_SORTING
+        if booster.per_pass == 1 and booster.device.type == "cpu" and large:
+            self._look_ahead(advance)
+        else:
+            for count in booster.passes():
+                self.step(count)
+                advance(count)
+
     def step(self, count: int) -> None:
         """One pass over all locations, then `count` rounds on the best of them. It never waits for the device."""
-        booster = self.booster
-        tables, used = booster.tables.view(-1, CODES), booster.used.view(-1)
-        self.weights /= total_(self.weights.sum())
-        cost = boosting.costs(boosting.histograms(self.keys, self.weights), booster.rule)
-        chosen = boosting.best_locations(cost, used, booster.locations, count)
-        steps = []
-        for keys in self.keys[chosen]:
-            bins = boosting.histograms(keys[None], self.weights)[0]
-            step, centred = boosting.weak_learner(bins, booster.rule, booster.shrinkage, booster.smoothing)
-            self.weights = boosting.reweight(self.weights, keys, centred) / bins.sum()
-            if booster.rule == "discrete":
-                booster.bias += centred.abs().max() / 2
-            steps.append(step)
-        tables.index_add_(0, chosen, torch.stack(steps))
-        used.index_fill_(0, chosen, True)
+        chosen = self._best(self._costs(self.keys, self.weights), self.booster.used.view(-1), count)
+        for location, keys in zip(chosen.split(1), self.keys[chosen], strict=True):
+            self._add(location, *self._round(keys, self.weights))
+
+    def _look_ahead(self, advance: Callable[[int], object]) -> None:
+        """The exact rule, with one pass over all locations for several rounds.
+
+        The next rounds are played on a shortlist. One pass then gives every location's cost at each of them,
+        and those rounds stand up to the first where a location off the shortlist would have won.
+        """
+        booster, samples, done = self.booster, boosting.SortedSamples(self.keys), 0
+        cost, used = self._costs(self.keys, self.weights), booster.used.view(-1)
+        while done < booster.rounds:
+            shortlist = self._best(cost, used, min(_SHORTLIST, booster.locations))
+            keys, weights, taken, played = self.keys[shortlist], self.weights, used, []
+            for ahead in range(min(_AHEAD, booster.rounds - done)):
+                if ahead:
+                    cost = torch.full_like(cost, torch.inf).index_copy_(0, shortlist, self._costs(keys, weights))
+                location = self._best(cost, taken, 1)
+                step, centred, weights = self._round(self.keys[location][0], weights)
+                played.append((location, step, centred, weights))
+                taken = taken.index_fill(0, location, True)
+            true_costs = samples.costs(torch.stack([each[-1] for each in played], 1), booster.rule)
+            for ahead, each in enumerate(played):
+                if ahead and self._best(cost, used, 1) != each[0]:
+                    break
+                self._add(*each)
+                cost, done = true_costs[:, ahead], done + 1
+                advance(1)
+
+    def _costs(self, keys: Tensor, weights: Tensor) -> Tensor:
+        return boosting.costs(boosting.histograms(keys, weights), self.booster.rule)
+
+    def _best(self, cost: Tensor, used: Tensor, count: int) -> Tensor:
+        return boosting.best_locations(cost, used, self.booster.locations, count)
+
+    def _round(self, keys: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One location's learner, the same centred, and the weights after it."""
+        booster, bins = self.booster, boosting.histograms(keys[None], weights)[0]
+        step, centred = boosting.weak_learner(bins, booster.rule, booster.shrinkage, booster.smoothing)
+        return step, centred, boosting.reweight(weights, keys, centred) / bins.sum()
+
+    def _add(self, location: Tensor, step: Tensor, centred: Tensor, weights: Tensor) -> None:
+        booster, self.weights = self.booster, weights
+        booster.tables.view(-1, CODES).index_add_(0, location, step[None])
+        booster.used.view(-1).index_fill_(0, location, True)
+        if booster.rule == "discrete":
+            booster.bias += centred.abs().max() / 2

@@ -45,7 +45,7 @@ class OwnAligner(Aligner):
         eyes, confidence = (torch.as_tensor(part).to(rough_eyes) for part in (eyes, confidence))
         require(
             eyes.shape == rough_eyes.shape and confidence.shape == eyes.shape[:1],
-            f"The aligner {self.name} returned eyes of shape {tuple(eyes.shape)} for {len(images)} faces, not (N, 2, 2).",
+            f"The aligner {self.name} returned eyes of shape {tuple(eyes.shape)}, not ({len(images)}, 2, 2).",
         )
         found = eyes.isfinite().flatten(1).all(1) & (eyes[:, 0] != eyes[:, 1]).any(1)
         return Alignment(torch.where(found[:, None, None], eyes, rough_eyes), confidence * found)

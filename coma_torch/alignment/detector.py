@@ -16,7 +16,7 @@ from coma_torch.data.images import as_images
 from coma_torch.devices import chunk_length, full_precision
 from coma_torch.errors import require
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
-from coma_torch.geometry.warp import Images, as_float, block_means, select
+from coma_torch.geometry.warp import Images, block_means, select
 from coma_torch.model import Model
 
 PLAUSIBLE = 0.3
@@ -132,7 +132,7 @@ class Detector(Model):
 def _shrunk(images: Tensor, shrink: float) -> tuple[Tensor, Sequence[float]]:
     """Grey float frames made smaller by that factor, and the (x, y) size of their pixels in the images."""
     block = int(shrink)
-    frames = block_means(as_float(images, 1), block)
+    frames = block_means(images, block, 1)
     height, width = frames.shape[2:]
     if shrink > block:
         size = [max(1, round(side * block / shrink)) for side in (height, width)]

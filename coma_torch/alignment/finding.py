@@ -100,8 +100,10 @@ def _find(
 
 
 def _same_net(aligner: Aligner, net: NetAligner) -> bool:
-    return isinstance(aligner, NetAligner) and torch.equal(
-        aligner.fine.head[-1].weight.cpu(), net.fine.head[-1].weight.cpu()
+    return isinstance(aligner, NetAligner) and all(
+        torch.equal(a.cpu(), b.cpu())
+        for a, b in zip(aligner.parameters(), net.parameters(), strict=False)
+        if a.ndim == 1
     )
 
 
@@ -153,7 +155,7 @@ def check_marks(faces: Faces, device: torch.device) -> None:
         if marked:
             by_size.setdefault((facts.width, facts.height), []).append(i)
     groups = [rows for rows in sorted(by_size.values(), key=len)[-8:] if len(rows) >= 4]
-    for rows in [*groups, *([sum(by_size.values(), [])] if len(groups) != len(by_size) else [])]:
+    for rows in [*groups, *([faces.marked.nonzero()[:, 0].tolist()] if len(groups) != len(by_size) else [])]:
         _check_sample(faces[rows[:: max(1, len(rows) // _SAMPLED)][:_SAMPLED]], load_aligner("net", device))
 
 

@@ -46,7 +46,7 @@ def _grid(sizes: Sequence[float], angles: Sequence[float]) -> list[tuple[float, 
 
 
 EXHAUSTIVE = Space(WINDOW, _grid([0.6 * 1.103**i for i in range(10)], [-20, -10, 0, 10, 20]), reach=10)
-_COARSE = Space(SMALL_WINDOW, _grid([0.63 * 1.22**i for i in range(5)], [-15, 0, 15]), reach=5)
+_COARSE = Space(SMALL_WINDOW, _grid([0.63 * 1.22**i for i in range(5)], [-15, 0, 15]), reach=4)
 _STAR = [(1.0, 0.0), (1.06, 3.5), (1.06, -3.5), (1 / 1.06, 3.5), (1 / 1.06, -3.5)]
 _FINE = (Space(WINDOW, _STAR, reach=2), Space(WINDOW, [(s**0.6, a * 0.6) for s, a in _STAR], reach=1))
 
@@ -61,7 +61,7 @@ class MctAligner(Aligner):
     """
 
     kind = "mct"
-    cpu_batch = 32
+    cpu_batch = 96
     tables: Tensor
     small_tables: Tensor
     calibration: Tensor

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from coma_torch.alignment.base import Aligner, Alignment
-from coma_torch.geometry.frames import eye_distance, eye_error, offsets_between, transform
+from coma_torch.geometry.frames import eye_distance, transform
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, select, warp
 
@@ -38,8 +38,8 @@ class Regressor(nn.Module):
             channels, side = width, side // stride
         self.body = nn.Sequential(*layers)
         self.head = nn.Sequential(nn.Linear(channels * side * side, 128), nn.ReLU(inplace=True), nn.Linear(128, 5))
-        for layer in self.body[::3]:
-            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        for kernel in (p for p in self.body.parameters() if p.ndim == 4):
+            kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         """(N, 1, H, W) crops in 0..1 -> (N, 2, 2) eyes in crop pixels, and (N,) logits of confidence."""
@@ -105,7 +105,7 @@ class NetAligner(Aligner):
     def finish(self, images: Images, near_eyes: Tensor) -> Alignment:
         """The last pass, repeated for the faces that it moved far."""
         eyes, confidence = self._by_size(images, near_eyes)
-        again = (eye_error(offsets_between(eyes, near_eyes)) > _SETTLED).nonzero()[:, 0]
+        again = ((eyes - near_eyes).norm(dim=2).mean(1) > _SETTLED * eye_distance(eyes)).nonzero()[:, 0]
         if len(again):
             eyes[again], confidence[again] = self._by_size(select(images, again), eyes[again])
         return Alignment(eyes, confidence)

@@ -94,7 +94,7 @@ def _fit_all(session: Session, names: list[str], models: list[Recognizer], faces
         if not ranked and "train" not in faces.splits:
             require(
                 model.fitted,
-                f"{name} must be fitted, and these faces have no train rows or no identities. Try --recognizer robust.",
+                f"{name} needs train rows with identities. Try --recognizer robust.",
             )
         elif training := training_faces(model, name, faces):
             with_found_eyes = with_found_eyes or with_eyes(

@@ -39,9 +39,7 @@ def align(session: Session) -> None:
         write_manifest(out, found.faces, **columns)
     marked = found.faces.marked
     doubtful = int((marked & (found.confidence < CONFIDENT)).sum())
-    session.say(
-        f"Aligned {int(marked.sum())} faces, {doubtful} of them doubtfully; {int((~marked).sum())} rows have no face: {out}"
-    )
+    session.say(f"Aligned {int(marked.sum())} faces, {doubtful} doubtfully; {int((~marked).sum())} have no face: {out}")
 
 
 def _saved_gallery(session: Session, path: str) -> Gallery:
@@ -96,7 +94,8 @@ def identify(session: Session) -> None:
         write_csv(out, named.table(out.parent))
     count, found = sum(map(bool, named.identities)), int(named.faces.marked.sum())
     session.say(
-        f"Named {count} faces among {len(gallery.people)} people; {found - count} are unknown, and {len(named.faces) - found} rows have no face: {out}"
+        f"Named {count} faces among {len(gallery.people)} people; "
+        f"{found - count} are unknown, and {len(named.faces) - found} rows have no face: {out}"
     )
 
 

@@ -36,7 +36,7 @@ def mark_problems(marks: Tensor, boxes: Tensor, origins: Sequence[str]) -> list[
         ),
         (
             roll > _STEEPEST,
-            "the eyes at {eyes} lie one above the other. Give (x, y), not (y, x), in the image as its EXIF tag turns it.",
+            "the eyes at {eyes} lie one above the other. Give (x, y), not (y, x), after any EXIF rotation.",
         ),
         (
             partial(boxes) | (boxes[:, 2:] <= 1).any(1),

@@ -46,7 +46,11 @@ def read_folder(folder: Path) -> Listing:
     for image, place in zip(images, places, strict=True):
         split, place = (place[0].lower(), place[1:]) if by_split else ("", place)
         row = Row(
-            str(image), image, place[0] if place else "", split=split, group="/".join(place[:2]) * (len(place) > 1)
+            str(image),
+            image.absolute(),
+            place[0] if place else "",
+            split=split,
+            group="/".join(place[:2]) * (len(place) > 1),
         )
         _add(listing, row, beside.get(image.with_suffix("")))
     if other := [str(f) for f in files if f.suffix.lower() not in IMAGE_SUFFIXES | _ANNOTATIONS]:
@@ -58,7 +62,7 @@ def read_single(image: Path) -> Listing:
     """One image, with the marks beside it if there are any."""
     listing = Listing(str(image))
     beside = (image.with_suffix(suffix) for suffix in (".eye", ".EYE", ".pts", ".PTS"))
-    _add(listing, Row(str(image), image), next(filter(Path.is_file, beside), None))
+    _add(listing, Row(str(image), image.absolute()), next(filter(Path.is_file, beside), None))
     return listing
 
 

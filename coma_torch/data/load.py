@@ -54,20 +54,17 @@ def load_faces(
                     lists[split] = usual
                     listing.notes.append(f"The {split} is the list {usual.name}.")
     elif hasattr(source, "columns"):
-        listing = read_dataframe(source, Path(images or "."))
+        listing = read_dataframe(source, Path(images or ".").absolute())
     elif hasattr(source, "samples") and hasattr(source, "classes"):
         listing = Listing(str(source.root))
         for path, label in source.samples:
             if not Path(path).name.startswith("."):
-                listing.add(Row(str(path), Path(path), source.classes[label]))
+                listing.add(Row(str(path), Path(path).absolute(), source.classes[label]))
     else:
         faces = source if isinstance(source, Faces) else Faces.from_images(source)
         return _with_eyes(replace(faces, seed=seed, check_marks=check_marks), eyes)
     if any(lists.values()):
         apply_name_lists(listing, {split: Path(path) for split, path in lists.items() if path})
-    here = Path.cwd()
-    for row in listing.rows:
-        row.path = row.path if row.path.is_absolute() else here / row.path
     return _with_eyes(replace(listing.faces(seed), check_marks=check_marks), eyes)
 
 
@@ -81,7 +78,7 @@ def _read_path(path: Path, images: PathLike | None) -> Listing:
         found = [f for f in path.parent.iterdir() if f.stem == path.stem and f.suffix.lower() in IMAGE_SUFFIXES]
         require(len(found) == 1, f"{path} needs exactly one image of the same name beside it.")
         return read_single(found[0])
-    lines, folder = read_lines(path), Path(images) if images else path.parent
+    lines, folder = read_lines(path), Path(images or path.parent).absolute()
     header = find_header(lines)
     return read_manifest(path, lines, header, folder) if header else read_list(path, lines, folder)
 

@@ -27,6 +27,7 @@ _COLUMNS = {name.replace("_", ""): name for name in ("path", "identity", "split"
     "boxheight": "box_h",
     **{f"mouth{side}{axis}": f"{side}_mouth_{axis}" for side in ("left", "right") for axis in "xy"},
 }
+_PLAIN = re.compile(r"[0-9]{1,9}(\.([0-9]{1,2}|[0-9]{4,}))?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is either a thousand or a little over one
 
 
@@ -36,7 +37,7 @@ def _column(cell: str) -> str:
 
 def find_header(lines: Sequence[str]) -> tuple[int, str] | None:
     """The index of the header line and the separator, below any title."""
-    found = []
+    found: list[tuple[int, int, int, str]] = []
     for index, line in enumerate(lines[:50]):
         for separator in ",;\t|":
             names = [_column(cell) for cell in line[:10_000].split(separator)]
@@ -106,6 +107,7 @@ def _check_header(at: str, columns: list[str]) -> None:
 
 def _decimal_mark(cells: Iterable[str], decimal_comma: bool) -> str:
     """The file's decimal mark as its unambiguous numbers show it; empty if they do not."""
+    cells = set(cells)
     seen = {
         max(".,", key=cell.rfind) for cell in cells if ("." in cell or "," in cell) and not _GROUPED.fullmatch(cell)
     }
@@ -117,6 +119,8 @@ def _decimal_mark(cells: Iterable[str], decimal_comma: bool) -> str:
 def _number(column: str, cell: str, decimal: str) -> float:
     if not cell:
         return math.nan
+    if _PLAIN.fullmatch(cell):
+        return float(cell)
     text = re.sub(r"\s(?=\d{3})", "", cell).replace("\N{MINUS SIGN}", "-")
     if grouped := _GROUPED.fullmatch(text):
         require(
@@ -136,10 +140,11 @@ def _number(column: str, cell: str, decimal: str) -> float:
 def _row(at: str, cells: dict[str, str], folder: Path, decimal: str) -> Row:
     require(cells.get("path"), "the path is empty.")
     split = cells.get("split", "").lower()
-    require(split in ("", *SPLITS), f"the split is {cells.get('split')!r}. Give one of {', '.join(SPLITS)}.")
+    if split and split not in SPLITS:
+        raise InputError(f"the split is {cells['split']!r}. Give one of {', '.join(SPLITS)}.")
 
     def numbers(columns: Sequence[str]) -> list[float]:
-        given = any(cells.get(column) for column in columns)
+        given = columns[0] in cells and any(map(cells.get, columns))
         return [_number(column, cells.get(column, ""), decimal) for column in columns] if given else []
 
     eyes, more = numbers(EYES), numbers(NOSE_AND_MOUTH)

@@ -39,7 +39,8 @@ class Listing:
 
     def add(self, row: Row) -> None:
         """Append a row, up to the limit."""
-        require(len(self.rows) < MAX_ROWS, f"{self.name} is past the limit of {MAX_ROWS:,} rows.")
+        if len(self.rows) >= MAX_ROWS:
+            raise InputError(f"{self.name} is past the limit of {MAX_ROWS:,} rows.")
         row.identity = unicodedata.normalize("NFC", row.identity)
         self.rows.append(row)
 
@@ -101,6 +102,8 @@ def read_lines(path: Path) -> list[str]:
 
 def locate(folder: Path, written: str) -> Path:
     """The file that a list means, with backslashes and accents as Windows or macOS wrote them."""
+    if written.isascii() and "\\" not in written and written[0] != "~":
+        return folder / written
     slashed = os.path.expanduser(written.replace("\\", "/"))
     for spelling in (slashed, written, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)):
         if os.path.isfile(path := folder / spelling):

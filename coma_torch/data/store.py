@@ -39,7 +39,7 @@ class ImageStore:
         """The (C, H, W) pixels of each source."""
         unique = list(dict.fromkeys(sources))
         missing = [s for s in unique if isinstance(s, Path) and s not in self._images]
-        decoded = dict(zip(missing, _in_threads(self._image, missing), strict=True))
+        decoded: dict[Source, Tensor] = dict(zip(missing, _in_threads(self._image, missing), strict=True))
         return [decoded[s] if s in decoded else self._image(s) for s in sources]
 
     def facts(self, sources: Sequence[Source]) -> list[Facts | InputError]:

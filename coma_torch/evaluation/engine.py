@@ -44,10 +44,10 @@ class Job:
 
     @torch.no_grad()
     def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Callable[[int], Any] = int) -> Measures:
-        """Score one staged chunk, with its (N,) own people and its (N, M) impostor trials. Results stay on the device."""
+        """Score one staged chunk, with its (N,) own people and (N, M) impostors. Results stay on the device."""
         model, enrolled, faces = self.recognizer, self.enrolled, view.shape[1]
         per_face = model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0)
-        length = chunk_length(3 * faces * per_face // 2, model.device)
+        length = chunk_length(faces * per_face, model.device)
         settings, done = self.settings.to(model.device), 0
         parts: list[Measures] = []
         if enrolled and isinstance(model, Subspace) and self._may_screen():
@@ -55,7 +55,7 @@ class Job:
             parts, done = [{"rank": ranks(enrolled.by_person(pilot), own)}], screen.PILOT
             advance(done * faces)
             if screen.pays(model, enrolled, own, parts[0]["rank"]):
-                views = view.spread(settings[done:]).split(length)
+                views = view.spread(settings[done:]).split(max(1, screen.CROPS // faces))
                 hits = screen.screened_hits(model, enrolled, own, pilot, views)
                 advance(hits.numel())
                 return {"rank": torch.cat([parts[0]["rank"], torch.where(hits, 1, WORST_RANK).byte()])}

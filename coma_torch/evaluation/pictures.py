@@ -16,7 +16,7 @@ FEWEST_PEOPLE = 8
 
 
 def mean_faces(probe: Faces, template: Template) -> Tensor:
-    """(3, 5, H, W) uint8: the mean of one face per person, on each axis at each shown deviation. Empty for few people."""
+    """(3, 5, H, W) uint8: the mean of one face per person, by axis and deviation. Empty for few people."""
     rows = list({name: i for i, name in enumerate(probe.identities) if name}.values())[:64]
     if len(rows) < FEWEST_PEOPLE:
         return torch.empty(0, dtype=torch.uint8)
@@ -40,7 +40,7 @@ def crops_of(faces: Faces, template: Template, channels: int = 1) -> Tensor:
 
 
 def border_share(probe: Faces, template: Template, settings: Tensor) -> float:
-    """The share of crop pixels that lie past their image's edge, estimated on a sample of probes, settings and pixels."""
+    """The share of crop pixels that lie past their image's edge, estimated on a sample."""
     probe, pixels = probe[:: len(probe) // 256 + 1], template.pixels[:: len(template.pixels) // 199 + 1]
     marks = move_marks(probe.marks[:, : len(template.marks)], settings[:: len(settings) // 16 + 1, None])
     points = transform(template.image_from_crop(marks), pixels)

@@ -91,7 +91,7 @@ class SweepResult:
         return replace(self, runs=[run for run in self.runs if measure in run.measures])
 
     def summary(self, sigma: float | None = None, rank: int | None = None) -> "DataFrame":
-        """r0, r* and R per recognizer and axis, with intervals. For pairs it is `verification`, and for drift `drift`."""
+        """r0, r* and R per recognizer and axis, with intervals. Without ranks, `verification` or else `drift`."""
         if not self.having("rank").runs:
             return self.verification(sigma=sigma) if self.having("genuine").runs else self.drift(sigma)
         options = (self._sigma(sigma), self.rank if rank is None else rank, self.seed)

@@ -2,7 +2,7 @@
 
 The cosine's normalisation is the same for every gallery face, so their order is that of one dot product
 each with the crop itself. One rival who beats the probe's own person proves a miss. A few likely rivals
-cost a hundredth of the full projection, which then runs only where none of them wins.
+cost a fiftieth of the full projection, which then runs only where none of them wins.
 """
 
 import torch
@@ -17,7 +17,10 @@ from coma_torch.recognition.subspace import Subspace
 PILOT = 8
 """Settings that are scored in full first, to find each probe's rivals."""
 
-_CANDIDATES = 16  # per probe: its own gallery faces, then rivals
+CROPS = 576
+"""Crops per step. They are written and read several times, so they should stay in the cache."""
+
+_CANDIDATES = 8  # per probe: its own gallery faces, then rivals
 _CLEAR = 1e-3  # a rival must win by this share of the scores' size, which is far above rounding
 _BATCH = 1024  # undecided crops are collected until their product runs at full speed
 
@@ -27,7 +30,7 @@ def pays(model: Subspace, enrolled: Enrolled, own: Tensor, pilot_ranks: Tensor) 
     dimensions, length = model.directions.shape
     saved = float((pilot_ranks > 1).float().mean()) * dimensions * (length + len(enrolled.person))
     most_own = int(torch.bincount(enrolled.person)[own].max())
-    return saved > 8 * _CANDIDATES * length and len(enrolled.person) > _CANDIDATES and most_own <= _CANDIDATES // 2
+    return saved > 16 * _CANDIDATES * length and len(enrolled.person) > _CANDIDATES and most_own <= _CANDIDATES // 2
 
 
 def screened_hits(model: Subspace, enrolled: Enrolled, own: Tensor, pilot: Tensor, views: list[View]) -> Tensor:

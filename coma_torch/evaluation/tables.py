@@ -105,12 +105,17 @@ def verification_rows(run: Outcomes, sigma: float, far: float, seed: int) -> Ite
         else:
             eer_star = float(run.over(axis, eer, sigma))
         yield {
-            "recognizer": run.name, "axis": axis.name, "eer0": float(eer[0]), "eer_star": eer_star,
+            "recognizer": run.name,
+            "axis": axis.name,
+            "eer0": float(eer[0]),
+            "eer_star": eer_star,
             **bounded("tar0", values[:, 0].mean(), draws[:, 0]),
             **bounded("tar_star", values[:, 1].mean(), draws[:, 1]),
             "far0": float(fooled[0].double().mean()),
             "far_star": float(run.over(axis, fooled, sigma, high_is_bad=True).mean()),
-            "threshold": threshold, "genuine_trials": genuine.shape[1], "impostor_trials": impostor.shape[1],
+            "threshold": threshold,
+            "genuine_trials": genuine.shape[1],
+            "impostor_trials": impostor.shape[1],
         }
 
 

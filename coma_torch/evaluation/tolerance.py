@@ -23,7 +23,7 @@ def _curves(run: Outcomes, rings: Axis) -> tuple[np.ndarray, dict[float | None, 
     ranks = {None: (run.measures["rank"], run.rows[rings.name])}
     for i, width in enumerate(run.facts["widths"]):
         ranks[width] = (run.measures["rank_by_width"][i], distinct_settings([rings])[1][0])
-    curves = {}
+    curves: dict[float | None, np.ndarray] = {}
     for width, (rank, rows) in ranks.items():
         rates = (rank == 1).double().mean(1)
         curves[width] = torch.cat([rates[:1], torch.bincount(ring, rates[rows]) / torch.bincount(ring)]).numpy()
@@ -76,8 +76,9 @@ def budget_sentences(run: Outcomes) -> list[str]:
             verdict = "better landmarks gain more" if by_marks > by_size else "a larger face gains more"
             sentences.append(
                 f"At {width:g} px and {'the measured' if measured else 'an assumed'} eye error of {error:.1%}, "
-                f"{verdict if max(by_marks, by_size) >= 0.5 else 'neither gains much'}: {by_marks:+.1f} points from perfect "
-                f"eyes, and {by_size:+.1f} from a face of {larger or run.facts['face_width']:.0f} px."
+                f"{verdict if max(by_marks, by_size) >= 0.5 else 'neither gains much'}: "
+                f"{by_marks:+.1f} points from perfect eyes, "
+                f"and {by_size:+.1f} from a face of {larger or run.facts['face_width']:.0f} px."
             )
             larger = width
     return sentences

@@ -4,15 +4,18 @@ In the face frame the eyes are at (-14, 0) and (14, 0), so its unit is the unit 
 Nothing here uses a matrix product, which autocast and TF32 would round.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 EYE_DISTANCE = 28.0
+_FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
 
 
 def face_eyes(like: Tensor) -> Tensor:
     """(2, 2) the eyes in the face frame, with the dtype and device of `like`."""
-    return like.new_tensor([[-EYE_DISTANCE / 2, 0.0], [EYE_DISTANCE / 2, 0.0]])
+    return like.new_tensor(_FACE_EYES)
 
 
 def similarity(source: Tensor, target: Tensor) -> Tensor:
@@ -25,6 +28,25 @@ def similarity(source: Tensor, target: Tensor) -> Tensor:
     linear = torch.stack([a, -b, b, a], -1).unflatten(-1, (2, 2))
     shift = target_centre[..., 0, :] - (linear * source_centre).sum(-1)
     return torch.cat([linear, shift[..., None]], -1)
+
+
+def placement(pair: Sequence[tuple[float, float]], eyes: Tensor) -> Tensor:
+    """`similarity` from two fixed points to (..., 2, 2) eyes. It is linear in the eyes, so it takes few ops."""
+    left, right = (complex(*point) for point in pair)
+    turn, shift = 1 / (right - left), -left / (right - left)
+    by_gap = eyes.new_tensor(
+        [
+            [
+                [(turn * u).real, -(turn * u).imag, (shift * u).real],
+                [(turn * u).imag, (turn * u).real, (shift * u).imag],
+            ]
+            for u in (1, 1j)
+        ]
+    )
+    across, down = eyes.diff(dim=-2).split(1, -1)
+    matrix = torch.addcmul(across * by_gap[0], down, by_gap[1])
+    matrix[..., 2] += eyes[..., 0, :]
+    return matrix
 
 
 def transform(matrix: Tensor, points: Tensor) -> Tensor:
@@ -42,7 +64,7 @@ def invert(matrix: Tensor) -> Tensor:
 
 def from_face(points: Tensor, eyes: Tensor) -> Tensor:
     """Where (..., K, 2) points of the face frame lie, on a face with these (..., 2, 2) eyes."""
-    return transform(similarity(face_eyes(eyes), eyes), points)
+    return transform(placement(_FACE_EYES, eyes), points)
 
 
 def to_face(points: Tensor, eyes: Tensor) -> Tensor:
@@ -56,7 +78,7 @@ def move_marks(marks: Tensor, offsets: Tensor) -> Tensor:
     A mark with an offset moves alone. Marks with none, or with NaN, follow the eyes.
     """
     eyes = marks[..., :2, :]
-    image_from_face = similarity(face_eyes(eyes), eyes)
+    image_from_face = placement(_FACE_EYES, eyes)
     moved_eyes = transform(image_from_face, face_eyes(eyes) + offsets[..., :2, :])
     if marks.shape[-2] == 2:
         return moved_eyes

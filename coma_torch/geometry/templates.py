@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.errors import InputError, require
-from coma_torch.geometry.frames import invert, similarity, to_face
+from coma_torch.geometry.frames import invert, placement, similarity, to_face
 from coma_torch.limits import MAX_TEMPLATE_SIDE
 
 Points = tuple[tuple[float, float], ...]
@@ -72,11 +72,10 @@ class Template:
         Five marks are fitted from image to crop, as InsightFace does. A face whose last three are NaN is
         cropped by its eyes.
         """
-        own = marks.new_tensor(self.marks)
-        by_eyes = similarity(own[:2], marks[..., :2, :])
-        if min(len(own), marks.shape[-2]) == 2:
+        by_eyes = placement(self.marks[:2], marks[..., :2, :])
+        if min(len(self.marks), marks.shape[-2]) == 2:
             return by_eyes
-        by_all = invert(similarity(marks, own))
+        by_all = invert(similarity(marks, marks.new_tensor(self.marks)))
         return torch.where(by_all.isnan(), by_eyes, by_all)
 
 

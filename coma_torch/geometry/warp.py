@@ -10,7 +10,6 @@ from kornia.geometry.transform import remap
 from torch import Tensor
 
 from coma_torch.devices import chunk_length, full_precision
-from coma_torch.geometry.frames import resize_points
 
 Images = Tensor | Sequence[Tensor]
 """(N, C, H, W), or N tensors (C, H, W) of any sizes; C is 1 or 3; uint8, or float in 0..1."""
@@ -42,8 +41,8 @@ def sample(images: Tensor, image_from_crop: Tensor, x: Tensor, y: Tensor) -> Ten
     maps = []
     for row, side in zip(image_from_crop.unbind(-2), images.shape[:1:-1], strict=True):
         along_x, along_y, shift = (row * (2 / side)).unbind(-1)
-        maps.append(along_x * x + (along_y * y + (shift + (1 / side - 1))))
-    return remap(images, *maps, padding_mode="border", align_corners=False, normalized_coordinates=True)
+        maps.append(torch.addcmul(torch.addcmul(shift + (1 / side - 1), along_y, y), along_x, x))
+    return remap(images, maps[0], maps[1], padding_mode="border", align_corners=False, normalized_coordinates=True)
 
 
 def gaussian_blur(images: Tensor, sigma_px: Tensor, radius: int = _BLUR_RADIUS) -> Tensor:
@@ -56,14 +55,21 @@ def gaussian_blur(images: Tensor, sigma_px: Tensor, radius: int = _BLUR_RADIUS) 
     return F.conv2d(planes, kernels[..., None, :], groups=len(kernels)).reshape(images.shape)
 
 
-def block_means(images: Tensor, factor: int) -> Tensor:
-    """Shrink (N, C, H, W) images by a whole factor. A remainder at the right and bottom is dropped."""
+def block_means(images: Tensor, factor: int, channels: int) -> Tensor:
+    """`as_float` of (N, C, H, W) images shrunk by a whole factor. A remainder at the right and bottom is dropped."""
     if factor == 1:
-        return images
-    planes = images.flatten(0, 1)[None]
-    box = images.new_full((planes.shape[1], 1, factor, factor), factor**-2)
-    # On the CPU a grouped convolution is four times as fast as avg_pool2d.
-    return F.conv2d(planes, box, stride=factor, groups=len(box))[0].unflatten(0, images.shape[:2])
+        return as_float(images, channels)
+    height, width = (side - side % factor for side in images.shape[2:])
+    whole = images.dtype == torch.uint8
+    # Whole rows add fastest, and in 16 bits faster still; avg_pool2d takes several times as long on the CPU.
+    rows = images[:, :, :height:factor, :width].to(torch.int16 if whole and factor <= 128 else torch.float32, copy=True)
+    for first in range(1, factor):
+        rows += images[:, :, first:height:factor, :width]
+    rows = as_float(rows, channels)
+    blocks = rows[..., ::factor] + rows[..., 1::factor]
+    for first in range(2, factor):
+        blocks += rows[..., first::factor]
+    return blocks.mul_((1 / 255 if whole else 1) / factor**2)
 
 
 def warp(
@@ -90,7 +96,7 @@ def warp(
     crops = torch.empty(len(images), channels, *size, device=device)
     if not len(images):
         return crops
-    matrices = image_from_crop.detach().cpu().double().numpy()
+    matrices = image_from_crop.numpy(force=True).astype(np.float64)
     if isinstance(images, Tensor):
         sides = np.tile(images.shape[:1:-1], (len(images), 1))
         kinds: list[object] = [None] * len(images)
@@ -103,7 +109,7 @@ def warp(
 
     # From here on, coordinates are those of the images shrunk by their factors.
     matrices[..., :2] /= factor[:, None, None]
-    matrices[..., 2] = resize_points(torch.from_numpy(matrices[..., 2]), torch.from_numpy(1 / factor[:, None]))
+    matrices[..., 2] = (matrices[..., 2] + 0.5) / factor[:, None] - 0.5
     sides = sides // factor[:, None]
     spans = matrices[..., :2] * (np.array(size[::-1]) - 1)
     margin = 1 + _BLUR_RADIUS * (sigma[:, None] > 0)
@@ -114,20 +120,19 @@ def warp(
     groups = defaultdict(list)
     for index, key in enumerate(zip(factor.tolist(), (sigma > 0).tolist(), kinds, strict=True)):
         groups[key].append(index)
-    x, y = torch.arange(size[1], device=device), torch.arange(size[0], device=device)[:, None]
+    x, y = torch.arange(size[1], device=device).float(), torch.arange(size[0], device=device).float()[:, None]
     with full_precision(device):
         for (block, blurred, _), members in groups.items():
             extent = needed[members].max(0)
-            length = chunk_length(12 * (int(extent.prod()) * block**2 + 2 * size[0] * size[1]), device)
+            length = chunk_length(int(extent.prod()) * (3 * block**2 + 6 * block + 12) + 16 * size[0] * size[1], device)
             for start in range(0, len(members), length):
                 rows = members[start : start + length]
                 origins = np.maximum(np.minimum(low[rows], sides[rows] - extent), 0)
                 patches = _cut(images, rows, origins * block, extent * block)
-                patches = block_means(as_float(patches.to(device), min(channels, patches.shape[1])), block)
-                if (sides[rows] < extent).any():
-                    patches = _repeat_border(patches, sides[rows])
+                patches = block_means(patches.to(device), block, min(channels, patches.shape[1]))
                 if blurred:
-                    patches = gaussian_blur(patches, crops.new_tensor(sigma[rows]))
+                    patches = gaussian_blur(_repeat_border(patches, sides[rows]), crops.new_tensor(sigma[rows]))
+                patches = _repeat_border(patches, sides[rows])
                 local = matrices[rows]
                 local[..., 2] -= origins
                 found = sample(patches, crops.new_tensor(local)[:, None, None], x, y)
@@ -152,6 +157,8 @@ def _cut(images: Images, rows: list[int], origins: np.ndarray, extent: np.ndarra
 
 def _repeat_border(patches: Tensor, sides: np.ndarray) -> Tensor:
     """Fill what lies past each image's (width, height) with its last column and row."""
+    if (sides >= patches.shape[:1:-1]).all():
+        return patches
     last = torch.tensor(sides - 1, device=patches.device)
     x = torch.arange(patches.shape[3], device=patches.device).minimum(last[:, :1])
     y = torch.arange(patches.shape[2], device=patches.device).minimum(last[:, 1:])

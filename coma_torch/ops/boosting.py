@@ -1,6 +1,8 @@
 """Boosting of look-up tables: Fröba and Ernst's discrete rule, and Real-AdaBoost."""
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.devices import chunk_length
@@ -55,3 +57,27 @@ def best_locations(cost: Tensor, used: Tensor, budget: int, count: int) -> Tenso
 def reweight(weights: Tensor, keys: Tensor, centred: Tensor) -> Tensor:
     """Weights times exp(-y h), for one location's (N,) keys and its (511,) centred learner h."""
     return weights * torch.cat([centred, -centred]).exp().index_select(0, keys.int())
+
+
+class SortedSamples:
+    """Each location's samples in order of their bins. Histograms under eight weightings then cost little more than one."""
+
+    def __init__(self, keys: Tensor) -> None:
+        self.parts = []
+        for part in keys.split(32):
+            order = np.argsort(part.numpy(), axis=1, kind="stable")  # a radix sort, twice as fast as torch's
+            counts = (
+                torch.zeros(len(part), 2 * CODES)
+                .scatter_add_(1, part.long(), torch.ones(1).expand(part.shape))
+                .int()
+                .flatten()
+            )
+            self.parts.append((torch.from_numpy(order).int().flatten(), counts.cumsum(0, dtype=torch.int32) - counts))
+
+    def costs(self, weightings: Tensor, rule: str) -> Tensor:
+        """(L, D) the `costs` of all locations under each of (N, D) weightings."""
+        found = []
+        for samples, starts in self.parts:
+            bins = total_(F.embedding_bag(samples, weightings, starts, mode="sum"))
+            found.append(costs(bins.view(-1, 2, CODES, weightings.shape[1]).permute(0, 3, 1, 2), rule))
+        return torch.cat(found)

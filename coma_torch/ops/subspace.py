@@ -19,6 +19,15 @@ def project(rows: Tensor, directions: Tensor, bias: Tensor | None = None) -> Ten
     return F.conv2d(image, directions[..., None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
+def gram(rows: Tensor) -> Tensor:
+    """rows @ rows.T for (N, F) rows. A large one is made from the blocks on and above its diagonal."""
+    if len(rows) < 256:
+        return rows @ rows.T
+    top, bottom = rows.chunk(2)
+    across = top @ bottom.T
+    return torch.cat([torch.cat([gram(top), across], 1), torch.cat([across.T, gram(bottom)], 1)])
+
+
 class Principal:
     """Accumulates `count` rows for PCA: the rows themselves if they are fewer than their length, else their moments."""
 
@@ -48,8 +57,8 @@ class Principal:
         self._start(max(gather([len(self.sums)])))  # a process may have had no chunk
         mean = total_(self.sums) / self.count
         if self.moment is None:
-            rows = torch.cat([part.to(self.device) for part in gather(self.rows)]) - mean
-            values, vectors = torch.linalg.eigh(rows @ rows.T)
+            rows = torch.cat([part.to(self.device) for part in gather(self.rows)]).sub_(mean)
+            values, vectors = torch.linalg.eigh(gram(rows))
         else:
             values, vectors = torch.linalg.eigh(total_(self.moment) - self.count * torch.outer(mean, mean))
         kept = min(most, int((values > (values[-1] * 1e-9).clamp(min=1e-10)).sum()))
@@ -71,7 +80,7 @@ class Scatter:
         flat, labels = rows.flatten(0, 1), labels.to(self.moment.device)
         # One chunk's product is exact enough in float32, unless TF32 rounds it; the sum over chunks is not.
         flat = flat.double() if flat.is_cuda else flat
-        self.moment += (flat.T @ flat).to(self.moment.device)
+        self.moment += gram(flat.T).to(self.moment.device)
         self.sums.index_add_(0, labels, rows.sum(0).to(self.sums.device).double())
         self.counts.index_add_(0, labels, self.counts.new_full((len(labels),), len(rows)))
 

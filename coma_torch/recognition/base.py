@@ -128,7 +128,7 @@ def best_entries(features: Tensor, entries: Tensor) -> Tensor:
 
 def faces_per_chunk(stage: Stage, device: torch.device) -> int:
     """How many faces to stage at once."""
-    length = chunk_length(stage.face_bytes, device, 96 if device.type == "cpu" else 2048)
+    length = chunk_length(stage.face_bytes, device, 48 if device.type == "cpu" else 2048)
     return length - length % 8 or length
 
 

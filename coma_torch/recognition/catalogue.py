@@ -86,7 +86,7 @@ def _network(text: str, device: torch.device, options: dict[str, Any]) -> Recogn
 
 
 def is_ours(name: PathLike) -> bool:
-    """Whether the name is that of a built-in recognizer, with or without remedies, and not of a file or the user's code."""
+    """Whether it names a built-in recognizer, with or without remedies, and not a file or the user's code."""
     return str(name).lower().split("+")[0] in RECOGNIZERS
 
 

@@ -26,8 +26,8 @@ class Composite(Recognizer):
     """Three PCAs of face bands and a distribution of edges give eight similarities, which a linear SVM weighs.
 
     Each of the four descriptions is compared twice, by the cosine of its components as they are and after
-    whitening the differences within a person. The SVM separates intra-person from extra-person pairs in that space. Its weights are not
-    negative, so they fold into the features, and the score is again one cosine.
+    whitening the differences within a person. The SVM separates intra-person from extra-person pairs in that
+    space. Its weights are not negative, so they fold into the features, and the score is again one cosine.
 
     Args:
         components: Of each PCA, at most.

@@ -128,7 +128,11 @@ class Embedder(Recognizer):
                 f"{self.name} failed on a batch of shape {tuple(crops.shape)}. Check that its template and colour "
                 f"give the input size that it expects. It said: {type(error).__name__}: {error}"
             ) from error
-        output = output[0] if isinstance(output, tuple | list) and len(output) == 1 and output[0].ndim > 1 else output
+        output = (
+            output[0]
+            if isinstance(output, tuple | list) and len(output) == 1 and getattr(output[0], "ndim", 0) > 1
+            else output
+        )
         require(
             hasattr(output, "shape"), f"{self.name} returned a {type(output).__name__}, not one (B, D) tensor or array."
         )

@@ -79,6 +79,7 @@ def _embedder(path: Path, function: Any, shape: Any, options: dict[str, Any]) ->
     given = (embedder.channels, *embedder.template.size)
     require(
         all(size in (None, ours) for size, ours in zip(fixed[1:], given, strict=True)),
-        f"{path} takes crops of shape {tuple(fixed[1:])}, but its template and colour give {given}. Set --template or --colour.",
+        f"{path} takes crops of shape {tuple(fixed[1:])}, but its template and colour give {given}. "
+        "Set --template or --colour.",
     )
     return embedder

@@ -80,7 +80,7 @@ def sweep_finding(result: SweepResult) -> str:
     table = result.summary()
     if "drift" in table:
         worst = table.to_dict("records")[int(table["drift"].to_numpy().argmax())]
-        return f"Under {worst['axis']} error, the features of {worst['recognizer']} drift by {worst['drift']:.3f} (1 - cosine)."
+        return f"Under {worst['axis']} error, {worst['recognizer']} drifts by {worst['drift']:.3f} (1 - cosine)."
     aligned, overall = ("r0", "r_star") if "r0" in table else ("tar0", "tar_star")
     rows = [
         group.to_dict("records")[int(group[overall].to_numpy().argmin())]

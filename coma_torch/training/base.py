@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import warnings
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,17 @@ def make_trainer(device: torch.device, devices: int, **options: Any) -> pl.Train
     )
 
 
+def fit_or_interrupt(trainer: pl.Trainer, module: pl.LightningModule, **options: Any) -> None:
+    """`trainer.fit`, in which Ctrl-C stays a KeyboardInterrupt. Lightning would exit, and ignore the next one."""
+    try:
+        trainer.fit(module, **options)
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        raise KeyboardInterrupt from None
+
+
 def run(module: Training, folder: Path, device: torch.device, devices: int = 1, progress: bool = True) -> bool:
     """Train, from the folder's checkpoint if it has one. Returns whether this process should save the result."""
     callbacks: list[pl.Callback] = [
@@ -107,5 +119,5 @@ def run(module: Training, folder: Path, device: torch.device, devices: int = 1, 
         log_every_n_steps=1,
     )
     checkpoint = folder / "last.ckpt"
-    trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+    fit_or_interrupt(trainer, module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
     return trainer.is_global_zero

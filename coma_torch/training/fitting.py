@@ -8,7 +8,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from coma_torch.data.faces import Faces
 from coma_torch.recognition.base import Fitting, Recognizer
-from coma_torch.training.base import make_trainer, step_numbers
+from coma_torch.training.base import fit_or_interrupt, make_trainer, step_numbers
 
 
 class FitModule(pl.LightningModule):
@@ -44,4 +44,4 @@ def fit_with_lightning(recognizer: Recognizer, faces: Faces, progress: bool = Fa
         "plugins": [LightningEnvironment()],
     }
     trainer = make_trainer(torch.device("cpu"), 1, max_epochs=recognizer.fit_passes, **options)
-    trainer.fit(FitModule(Fitting(recognizer, faces, progress)))
+    fit_or_interrupt(trainer, FitModule(Fitting(recognizer, faces, progress)))

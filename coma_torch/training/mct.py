@@ -23,7 +23,7 @@ _RIVALS = 23  # windows that the aligned one must beat, per face and step
 _RANK = 24
 
 
-def _codes(frames: Tensor, eyes: Tensor, window: Template, width: float) -> Tensor:
+def window_codes(frames: Tensor, eyes: Tensor, window: Template, width: float) -> Tensor:
     """(N, K, h, w) codes of the windows at (N, K, 2, 2) eyes, in frames whose faces are about that wide."""
     step = width / 2 / window.eye_distance
     if step > 1:
@@ -139,13 +139,11 @@ class MctTraining(Training):
                     ..., None, None
                 ]
                 placed = torch.cat([_aligned(eyes, window, dice)[:, None], move_marks(eyes[:, None], moves)], 1)
-                found.append(_codes(frames, placed, window, width))
+                found.append(window_codes(frames, placed, window, width))
         for booster, found in zip(self.boosters, codes, strict=True):
             assert isinstance(booster, LutBooster)
             samples = torch.cat(found).transpose(0, 1).flatten(0, 1)[: self.positives + self.negatives]
-            session = Boosting(booster, samples, torch.arange(len(samples), device=self.device) < self.positives)
-            for count in booster.passes():
-                session.step(count)
+            Boosting(booster, samples, torch.arange(len(samples), device=self.device) < self.positives).run()
 
     def _ranking_loss(self, dice: Dice) -> Tensor:
         """Which of these windows is the aligned one? Its answer makes exp(-H) the posterior over poses."""
@@ -161,7 +159,7 @@ class MctTraining(Training):
             centre = random_poses(target, dice, spread, 1.2 * spread, 65 * spread).repeat_interleave(_RIVALS, 0)
             spread = spread.repeat_interleave(_RIVALS)
             rivals = random_poses(centre, dice, spread, 1.2 * spread, 65 * spread).unflatten(0, (-1, _RIVALS))
-            scores = window_scores(_codes(frames, torch.cat([target[:, None], rivals], 1), window, width), tables)
+            scores = window_scores(window_codes(frames, torch.cat([target[:, None], rivals], 1), window, width), tables)
             level = (scores - 10 * tuning.get_parameter("threshold")) / 3  # keeps non-faces above faces, for confidence
             loss = loss - (-scores[:faces]).log_softmax(1)[:, 0].mean()
             loss = loss + 0.2 * (F.softplus(level[:faces, 0]).mean() + F.softplus(-level[faces:].amin(1)).mean())

@@ -1,0 +1,63 @@
+"""Boosting on 60,000 x 1,634 census codes, beside LightGBM's categorical stumps."""
+
+import resource
+
+import lightgbm
+import torch
+from harness import run, seconds, table
+from sklearn.metrics import roc_auc_score
+
+import coma_torch as coma
+from coma_torch.alignment.mct import WINDOW
+from coma_torch.data.degrade import Dice
+from coma_torch.training.camera import random_poses
+from coma_torch.training.mct import window_codes
+from coma_torch.training.recipes import cameras
+
+ROUNDS = 320
+
+
+def samples(camera, faces):
+    """One aligned and five mis-aligned windows per face."""
+    dice, codes = Dice(0), torch.empty(faces, 6, 43, 38, dtype=torch.int16)
+    for part in codes.split(100):
+        frames, eyes = camera.shoot(dice, width := dice.log_number(13, 50), len(part), harsh=0.3)
+        part[:] = window_codes(
+            frames, torch.stack([eyes, *(random_poses(eyes, dice, 0.1, 0.1, 6) for _ in range(5))], 1), WINDOW, width
+        )
+    return codes.flatten(0, 1), torch.arange(6 * faces) % 6 == 0
+
+
+def rounds(options):
+    """Milliseconds per round, and the area under the ROC curve on other people after 320 rounds"""
+    (codes, aligned), (unseen, truth) = map(
+        samples, cameras(coma.load_faces(options.data / "lfw/eyes.csv"), 1), (10_000, 1000)
+    )
+    found = {}
+    for name, settings in {
+        "Exact, discrete": {"rule": "discrete", "per_pass": 1},
+        "Exact, real": {"per_pass": 1},
+        "Default": {},
+    }.items():
+        booster = coma.LutBooster(1000, ROUNDS, **settings).to(options.device)
+        found[name] = seconds(lambda b=booster: b.fit(codes, aligned)), -booster.score(unseen).cpu()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+    stumps = {"objective": "binary", "num_leaves": 2, "max_bin": 511, "max_cat_threshold": 255, "learning_rate": 0.5}
+    stumps |= {"min_data_per_group": 10, "force_col_wise": True, "verbose": -1, "num_threads": torch.get_num_threads()}
+    data = lightgbm.Dataset(
+        codes.flatten(1).float().numpy(), aligned.numpy(), categorical_feature=list(range(1634)), params=stumps
+    )
+    model = lightgbm.Booster(stumps, data)  # its binning is not timed
+    peer = seconds(lambda: [model.update() for _ in range(ROUNDS)])
+    found["LightGBM"] = peer, model.predict(unseen.flatten(1).float().numpy())
+    rows = [
+        [name, f"{1000 * t / ROUNDS:.1f}", f"{peer / t:.1f}x", f"{roc_auc_score(truth, s):.4f}"]
+        for name, (t, s) in found.items()
+    ]
+    table(["Rule", "ms per round", "Speed-up", "AUC"], rows)
+    print(f"The process peaked at {peak:.2f} GB before LightGBM ran.\n")
+
+
+if __name__ == "__main__":
+    run(__doc__, rounds)
