@@ -5,7 +5,7 @@ out: runs/net-tiny
 set:
   start: runs/net/model.safetensors
   cascade: runs/cascade/model.safetensors
-  epochs: 24
+  epochs: 28
   steps: 500
   batch: 144
   learning_rate: 0.003

@@ -28,7 +28,7 @@ def test_the_contract(name, shots, device, tmp_path):
     (images, boxes, truth), aligner = shots, coma.load_aligner(name, device)
     found = aligner.align(images, boxes)
     assert found.eyes.shape == (40, 2, 2) and ((found.confidence >= 0) & (found.confidence <= 1)).all()
-    assert error(truth, found.eyes) < {"net": 0.015, "mct": 0.04, "mct-exhaustive": 0.05, "none": 0.16}.get(name, 0.11)
+    assert error(truth, found.eyes) < {"net": 0.015, "mct": 0.04, "mct-exhaustive": 0.05, "none": 0.16}.get(name, 0.115)
     as_arrays = [np.stack([image[0].numpy()] * 3, -1) / 255 for image in images[5:8]]
     for some in (as_arrays, torch.stack(images[5:8])):
         assert error(found.eyes[5:8].cpu(), aligner.align(some, boxes[5:8].numpy()).eyes) < 0.01

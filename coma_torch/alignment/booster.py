@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.devices import chunk_length
-from coma_torch.distributed import share, total_
+from coma_torch.distributed import share
 from coma_torch.errors import require
 from coma_torch.model import Model
 from coma_torch.ops import boosting

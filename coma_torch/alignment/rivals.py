@@ -71,10 +71,10 @@ class EdgeAligner(EyeDetector):
         strength = F.conv2d(F.pad(chips, [1] * 4, mode="replicate"), torch.stack([sobel, sobel.T])[:, None]).norm(
             dim=1, keepdim=True
         )
-        dark = F.avg_pool2d(F.pad(chips, [5] * 4, mode="replicate"), 11, 1) - chips
+        dark = F.avg_pool2d(F.pad(chips, [3] * 4, mode="replicate"), 7, 1) - chips
         strong = strength > strength.mean((2, 3), keepdim=True)
         # The dark side of the strong edges: an eye, unlike the bright gap between it and its brow.
-        mask = (F.max_pool2d(strong.float(), 3, 1, 1) > 0) & (dark > 0.7 * dark.std((2, 3), keepdim=True))
+        mask = (F.max_pool2d(strong.float(), 3, 1, 1) > 0) & (dark > 1.3 * dark.std((2, 3), keepdim=True))
         return self._best_pair(label_components(mask)[:, 0], dark[:, 0])
 
     def _best_pair(self, labels: Tensor, dark: Tensor) -> Tensor:

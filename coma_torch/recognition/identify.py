@@ -299,7 +299,5 @@ def _rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tens
         model = copy.deepcopy(recognizer).fit(train[train.labels(faces[out].people) < 0]) if train else recognizer
         entries = enrol(model, faces[(labels >= 0) & ~out]).transpose(0, 1)
         cosines += gather([scores.flatten().cpu() for scores, _ in _score(model, faces[out], entries)])
-    scores = torch.cat(cosines)[:, None]
-    level = strangers.level_of(scores, torch.ones_like(scores, dtype=torch.bool), len(people), None)
-    assert level
-    return torch.tensor(level[:2])
+    scores = strangers.stretched(torch.cat(cosines))
+    return torch.stack([scores.mean(), scores.std() * strangers.doubt(len(people)) + 1e-6])

@@ -39,11 +39,19 @@ def level_of(cosines: Tensor, strange: Tensor, people: int, prior: tuple[float, 
     seen = strange.sum(0)
     excess = ((scores - mean) * strange).sum(0) / seen.clamp(min=1) * _trust(seen.clamp(max=people - 1), 8)
     variance *= pairs / max(pairs - 1, 1)
+    if pairs:  # `standard_scores` takes both excesses out. Fitted on these very scores, they explain a little too much.
+        centred = (scores - mean - excess) * strange
+        centred -= centred.sum(1, keepdim=True) / strange.sum(1, keepdim=True).clamp(min=1) * _trust(people - 1, 8)
+        variance = min(variance, float(centred[strange].square().mean()) * (1 + 5 / people))
     if prior:
         mean += (prior[0] - mean) * (1 - float(_trust(people - 1, 2)))
         variance += (prior[1] ** 2 - variance) * (1 - float(_trust(max(pairs - 1, 0), 20)))
-    doubt = 1 + 0.5 / people if prior else 1 + 1 / people + 4 / pairs  # the estimates are uncertain themselves
-    return Level(mean, max(math.sqrt(variance), 1e-6) * doubt, excess)
+    return Level(mean, max(math.sqrt(variance), 1e-6) * (1 + 0.5 / people if prior else doubt(people)), excess)
+
+
+def doubt(people: int) -> float:
+    """The factor on a spread that was estimated, with its mean, from the pairs among so few people alone."""
+    return 1 + 1 / people + 8 / (people * (people - 1))
 
 
 def standard_scores(cosines: Tensor, level: Level, person: Tensor, people: int) -> Tensor:

@@ -33,7 +33,7 @@ def plot_curves(result: SweepResult, axis: str | None = None, ax: Any = None, de
                 lines.append(_draw(panel, rows, name, value, line_style(i)))
                 labels.append(run.name + (f" ({run.facts['people']:,} enrolled)" if value == "rate" else ""))
         tidy(panel, percent=value == "rate")
-        panel.set_title(plain(name.capitalize()))
+        panel.set_title("Errors of growing size" if name == "rings" else plain(name.capitalize()))
         if name in AXES:
             panel.set_xlabel(f"{_X_LABELS[name]} (1/28 eye distance)")
             top = panel.secondary_xaxis("top", functions=(lambda d: d / EYE_DISTANCE, lambda f: f * EYE_DISTANCE))  # type: ignore[operator]

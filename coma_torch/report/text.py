@@ -9,6 +9,7 @@ from pandas import DataFrame
 from coma_torch.evaluation.compare import Comparison
 from coma_torch.evaluation.result import SweepResult
 
+_ERRORS = {"jitter": "independent jitter", "worst": "each probe's worst error", "measured": "the measured errors"}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -95,7 +96,7 @@ def sweep_finding(result: SweepResult) -> str:
     how = (
         f"{first['axis']} error of about {result.sigma / 28:.1%} of the eye distance"
         if first["axis"] in ("translation", "rotation", "scale")
-        else f'the axis "{first["axis"]}"'
+        else _ERRORS.get(first["axis"], "the given offsets")
     )
     at_rank = f" within rank {result.rank}" * (result.rank > 1)
     others = [

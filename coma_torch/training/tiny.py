@@ -29,7 +29,7 @@ class TinyTraining(RegressorTraining):
         seed: int = 0,
         start: str = "",
         cascade: str = "",
-        epochs: int = 24,
+        epochs: int = 28,
         steps: int = 500,
         batch: int = 144,
         learning_rate: float = 0.003,
