@@ -19,7 +19,7 @@ NAMES = [
 ]
 
 
-def rates(faces, names, device):
+def rates(faces, names, device, timed=False):
     """A row per recognizer: r0, r* and R on the paper's axes and under jitter, and the time per probe and setting."""
     axes, rows = [*coma.paper_axes(3), coma.sampled_axis(coma.Jitter(1), 20)], []
     for name in names:
@@ -30,23 +30,28 @@ def rates(faces, names, device):
         summary = results[0].summary()
         cells = [f"{100 * row.r_star:.2f} ({row.R:.3f})" for row in summary.itertuples()]
         rows.append(
-            [name, f"{100 * summary['r0'][0]:.1f}", *cells, f"{1e6 * spent / results[0].runs[0].hits().numel():.0f}"]
+            [
+                name,
+                f"{100 * summary['r0'][0]:.1f}",
+                *cells,
+                *[f"{1e6 * spent / results[0].runs[0].hits().numel():.0f}"] * timed,
+            ]
         )
     print(f"{len(faces.gallery):,} people enrolled, {len(faces.probe):,} probes.\n")
-    table(["Recognizer", "r0", "Translation", "Rotation", "Scale", "Jitter", "µs"], rows)
+    table(["Recognizer", "r0", "Translation", "Rotation", "Scale", "Jitter", *["µs"] * timed], rows)
 
 
 def orl(options):
     """ORL: r0 and r* in % (R), and µs per probe and setting"""
-    rates(coma.load_faces(options.data / "orl/faces.csv"), NAMES, options.device)
+    rates(coma.load_faces(options.data / "orl/faces.csv"), NAMES, options.device, timed=True)
 
 
 def lfw(options):
-    """The FERET-shaped LFW set: r0 and r* in % (R), and µs per probe and setting"""
+    """The FERET-shaped LFW set: r0 and r* in % (R)"""
     faces, seen = coma.load_faces(options.data / "lfw/feret_shaped.csv"), coma.load_faces(options.data / "lfw/eyes.csv")
     trained = set(seen[~is_held_out(seen.identities)].people)
     print("All probes:\n")
-    rates(faces, ["fisherface", "e-fisherface", "gabor", "robust"], options.device)
+    rates(faces, ["e-fisherface", "robust"], options.device)
     unseen = torch.tensor(
         [side != "probe" or name not in trained for side, name in zip(faces.splits, faces.identities, strict=True)]
     )

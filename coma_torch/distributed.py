@@ -40,6 +40,11 @@ def share(items: Sequence[T]) -> Sequence[T]:
     return items[dist.get_rank() :: dist.get_world_size()] if _active() else items
 
 
+def agreed(length: int) -> int:
+    """The least of the processes' chunk lengths. Each has its own free memory, and all must cut the work alike."""
+    return min(gather([length]))
+
+
 def total_(tensor: Tensor) -> Tensor:
     """Sum a tensor over the processes, in place."""
     if _active():

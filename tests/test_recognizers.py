@@ -62,6 +62,13 @@ def test_remedies_win_part_of_the_loss_back(remedy, orl, fisher):
     assert remedied > plain + 0.01
 
 
+def test_without_train_rows_shipped_weights_stay_and_the_rest_fit_on_the_gallery(few):
+    faces = few[[i for i, split in enumerate(few.splits) if split != "train"]]
+    assert not len(faces.train) and coma.Robust().fit(faces.train).shipped
+    model = coma.EFisherface().fit(faces.train)
+    assert torch.equal(model.trained_on, faces.gallery.fingerprints()) and "no train rows" in model.notes[-1]
+
+
 def network():
     torch.manual_seed(0)
     layers = [
@@ -82,7 +89,7 @@ def test_the_users_model_comes_back_unchanged(few, device):
     embedder = coma.Embedder(module)
     first = scores(embedder, few)
     coma.LinearHead(embedder).eval().fit(few.train)
-    assert torch.equal(scores(embedder, few), first)
+    assert torch.equal(scores(coma.Embedder(lambda crops: module(crops)).to(device), few), first)
     assert [part.training for part in module] == [True] * 5 + [False] and module.training
     assert all(torch.equal(tensor, before[name]) for name, tensor in module.state_dict().items())
 

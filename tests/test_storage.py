@@ -53,7 +53,11 @@ def test_damaged_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
     good = (STORED[0] / "recognizer.safetensors").read_bytes()
     storage.write_tensors("kind", "model", {"kind": "os.system", "arguments": {}}, {})
     storage.write_tensors("bare", "model", {"kind": "eigenface", "arguments": {}}, {})
+    Path("payload.py").write_text("open('ran', 'w')")
+    base = {"model": {"kind": "eigenface", "arguments": {}}}
+    storage.write_tensors("code", "model", {"kind": "realign", "arguments": {"base": base, "aligner": "payload:x"}}, {})
     cases = {
+        Path("code").read_bytes(): "takes an aligner",
         good[:-50]: "damaged",
         good[:-1] + bytes([good[-1] ^ 1]): "checksum",
         b"": "damaged",

@@ -56,7 +56,8 @@ class Aligner(Model):
             boxes: (N, 4) rough boxes (x, y, w, h).
         """
         images = as_images(images)
-        boxes = torch.as_tensor(boxes if len(boxes) else torch.empty(0, 4)).detach().float()
+        boxes = boxes if isinstance(boxes, Tensor) else [[float(v) for v in box] for box in boxes] or torch.empty(0, 4)
+        boxes = torch.as_tensor(boxes).detach().float()
         require(
             boxes.shape == (len(images), 4),
             f"{len(images)} images need boxes of shape ({len(images)}, 4), not {tuple(boxes.shape)}.",

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from coma_torch.alignment.pyramid import STRIDE, WINDOW, pyramid
 from coma_torch.model import Model
-from coma_torch.ops.census import CODES, census
+from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import SlidingTables, window_scores
 
 SIDE = WINDOW.width - 2
@@ -58,7 +58,7 @@ class Cascade(Model):
         """
         layout = pyramid(*frames.shape[2:])
         owner = layout.owner.to(frames.device)
-        where, margin = self.survivors(census(layout.mosaic(frames)), owner >= 0, self.stages)
+        where, margin = self.survivors(census_codes(layout.mosaic(frames)), owner >= 0, self.stages)
         certainty_map = frames.new_zeros(len(frames), len(owner) + 2, owner.shape[1] + 2)
         certainty_map[:, 1:-1, 1:-1][where.unbind(1)] = margin + 1e-3
         around = certainty_map.unfold(1, 3, 1).unfold(2, 3, 1)[where.unbind(1)]

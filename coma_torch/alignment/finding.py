@@ -18,6 +18,7 @@ from coma_torch.progress import bar
 
 _NO_FACE = 0.02  # a box whose confidence is lower holds no face; between this and CONFIDENT it is a doubtful fit
 _SAMPLED = 12
+_ASTRAY = 0.3  # the eye error from which marks miss their face
 
 
 @dataclass(frozen=True)
@@ -162,12 +163,12 @@ def check_marks(faces: Faces, device: torch.device) -> None:
 def _check_sample(sample: Faces, net: Aligner) -> None:
     unboxed = replace(sample, boxes=torch.full((len(sample), 4), torch.nan))
     near = find_eyes(unboxed, net)
-    confirmed = (near.confidence > CONFIDENT) & (eye_error(offsets_between(near.faces.eyes, sample.eyes)) < 0.35)
+    confirmed = (near.confidence > CONFIDENT) & (eye_error(offsets_between(near.faces.eyes, sample.eyes)) < _ASTRAY)
     if 2 * confirmed.sum() > len(sample):
         return
     found = find_eyes(replace(unboxed, marks=torch.full_like(sample.marks, torch.nan)), net)
     elsewhere = (
-        ~confirmed & (found.confidence > 0.95) & (eye_error(offsets_between(found.faces.eyes, sample.eyes)) > 0.35)
+        ~confirmed & (found.confidence > 0.95) & (eye_error(offsets_between(found.faces.eyes, sample.eyes)) > _ASTRAY)
     )
     if 2 * elsewhere.sum() > len(sample):
         i = int(elsewhere.nonzero()[0])

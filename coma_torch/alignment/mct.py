@@ -13,7 +13,7 @@ from coma_torch.geometry.frames import move_marks, pose_offsets
 from coma_torch.geometry.templates import TEMPLATES, Template
 from coma_torch.geometry.view import Stage, widen
 from coma_torch.geometry.warp import Images
-from coma_torch.ops.census import CODES, census
+from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import SlidingTables
 
 WINDOW = TEMPLATES["ban"]
@@ -98,7 +98,7 @@ class MctAligner(Aligner):
 
     def surface(self, images: Images, eyes: Tensor, space: Space = EXHAUSTIVE) -> Tensor:
         """(N, poses, shifts in y, shifts in x): the score of every window of the space."""
-        codes = census(search_crops(images, eyes, space))
+        codes = census_codes(search_crops(images, eyes, space))
         sliding, side = self._sliding(space.window), 2 * space.reach + 1
         length = chunk_length(8 * codes.shape[2] * side * (space.window.width + space.window.height), eyes.device)
         return torch.cat([sliding.scores(part) for part in codes.flatten(0, 1).split(length)]).unflatten(

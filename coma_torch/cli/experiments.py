@@ -18,8 +18,9 @@ from coma_torch.distributed import gather, is_first
 from coma_torch.errors import InputError, require
 from coma_torch.evaluation import axes as axis
 from coma_torch.evaluation import checkpoint
-from coma_torch.evaluation.compare import COMPARISON_FILE, DEFAULT_ALIGNERS, Comparison
+from coma_torch.evaluation.compare import DEFAULT_ALIGNERS, can_rank
 from coma_torch.evaluation.compare import compare as run_comparison
+from coma_torch.evaluation.comparison import COMPARISON_FILE, Comparison
 from coma_torch.evaluation.result import SweepResult, distinct_names, load_run
 from coma_torch.evaluation.scenes import matching_eyes
 from coma_torch.evaluation.sweep import sweep as run_sweep
@@ -94,7 +95,7 @@ def _fit_all(session: Session, names: list[str], models: list[Recognizer], faces
         if not ranked and "train" not in faces.splits:
             require(
                 model.fitted,
-                f"{name} needs train rows with identities. Try --recognizer robust.",
+                f"{name} needs named faces to train on. Try --recognizer robust.",
             )
         elif training := training_faces(model, name, faces):
             with_found_eyes = with_found_eyes or with_eyes(
@@ -123,9 +124,8 @@ def _axes(session: Session, faces: Faces, marks: int) -> list[axis.Axis]:
         try:
             axes.append(axis.given_axis(np.load(a.offsets)))
         except (ValueError, EOFError) as error:
-            raise InputError(
-                f"{a.offsets} must be a .npy file of (S, 2, 2) offsets. {error if isinstance(error, InputError) else ''}"
-            ) from None
+            cause = error if isinstance(error, InputError) else "it is not a .npy file of numbers."
+            raise InputError(f"{a.offsets}: {cause}") from None
     require(axes, "Without the paper's axes, give --jitter, --worst, --measured or --offsets.")
     for each in axes:
         each.weights(a.sigma)
@@ -142,7 +142,7 @@ def compare(session: Session) -> None:
     aligners = {name: session.other_faces(name) if name.lower().endswith(".csv") else name for name in names}
     folder = claim_folder(session.output_folder(), a.overwrite, session.inputs)
     model = session.recognizer(a.recognizer)
-    ranked = any(faces.splits) or 2 <= len(faces.people) < len(faces)
+    ranked = can_rank(faces)
     result = run_comparison(
         faces,
         dict(zip(distinct_names([Path(name).name for name in aligners]), aligners.values(), strict=True)),

@@ -18,7 +18,7 @@ def fit(session: Session) -> None:
         model.fit_passes, f"{a.recognizer} has nothing to fit. To learn a linear head on it, give {a.recognizer}+head."
     )
     if any(faces.splits):
-        faces = faces.train or faces.gallery.noting("There are no train rows, so the gallery is used.")
+        faces = faces.train or faces.train.stand_in or faces.train
     fit_with_lightning(model, faces, a.progress)
     session.note(model.notes)
     if is_first():

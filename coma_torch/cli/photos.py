@@ -23,7 +23,10 @@ def align(session: Session) -> None:
     a, faces = session.arguments, session.faces()
     out, template = session.output_file(), as_template(a.template)
     if a.crops:
+        from coma_torch.report import sheet
+
         writable(Path(a.crops))
+        sheet.claim_crops(faces, Path(a.crops), a.overwrite, session.inputs)
     aligner, detector = load_aligner(a.aligner, session.device), load_detector(a.cascade, session.device, a.smallest)
     found = find_eyes(faces, aligner, detector=detector, every_face=a.every_face, progress=a.progress)
     session.note(faces.notes)
@@ -32,9 +35,7 @@ def align(session: Session) -> None:
     if is_first():
         columns: dict[str, object] = {"confidence": found.confidence.double().numpy().round(4)}
         if a.crops:
-            from coma_torch.report.sheet import write_crops
-
-            crops = write_crops(found.faces, Path(a.crops), template, a.overwrite, session.inputs)
+            crops = sheet.write_crops(found.faces, Path(a.crops), template, a.overwrite, session.inputs)
             columns["crop"] = [written_path(path, out.parent) for path in crops]
         write_manifest(out, found.faces, **columns)
     marked = found.faces.marked

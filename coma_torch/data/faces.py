@@ -37,6 +37,7 @@ class Faces:
         notes: What was decided for the user on the way here. Only later lines of a note name files.
         seed: Of the split that is made if there is none.
         check_marks: Whether to refuse marks that mostly miss the faces that our detector sees.
+        stand_in: On an empty `train`, the gallery, which a fit then uses.
     """
 
     sources: list[Source]
@@ -49,6 +50,7 @@ class Faces:
     notes: tuple[str, ...] = ()
     seed: int = 0
     check_marks: bool = True
+    stand_in: "Faces | None" = None
     store: ImageStore = field(default_factory=ImageStore)
 
     @staticmethod
@@ -149,7 +151,8 @@ class Faces:
     @property
     def train(self) -> "Faces":
         """The rows to fit on."""
-        return self._side("train")
+        note = "There are no train rows, so the gallery was used for fitting."
+        return (train := self._side("train")) or replace(train, stand_in=self.gallery.noting(note))
 
     @property
     def gallery(self) -> "Faces":

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coma_torch.distributed import gather, is_first
+from coma_torch.distributed import agreed, is_first
 from coma_torch.errors import require
 from coma_torch.storage import checksum, read_tensors, write_tensors
 
@@ -43,7 +43,7 @@ class Checkpoint:
 
     def chunk_length(self, wanted: int) -> int:
         """The chunk length that the sweep began with, since free memory may differ now."""
-        length: int = min(gather([self._header["length"] or wanted]))
+        length = agreed(self._header["length"] or wanted)
         if is_first():
             write_tensors(
                 self._path("inputs"), _CONTENT, {**self._header, "length": length}, {"behaviour": self._behaviour}

@@ -60,7 +60,7 @@ def reweight(weights: Tensor, keys: Tensor, centred: Tensor) -> Tensor:
 
 
 class SortedSamples:
-    """Each location's samples in order of their bins. Histograms under eight weightings then cost little more than one."""
+    """Each location's samples in order of their bins. Histograms under eight weightings then cost about two."""
 
     def __init__(self, keys: Tensor) -> None:
         self.parts = []

@@ -29,6 +29,13 @@ def census(images: Any) -> Tensor:
     require(
         images.ndim >= 2 and min(images.shape[-2:]) >= 3, f"census needs 3x3 pixels or more, not {tuple(images.shape)}."
     )
+    if images.is_floating_point() and images.numel():
+        require(-0.5 <= images.min() <= images.max() <= 1.5, "census takes floats in 0..1, or integer grey levels.")
+    return census_codes(images)
+
+
+def census_codes(images: Tensor) -> Tensor:
+    """`census` without its checks, which would wait for the device."""
     if images.is_floating_point():
         images = (images.detach().float() * 255).round_().clamp_(0, 255)
     # The batch is one long line, so that every step is a single vectorised loop. What wraps round is cut off.

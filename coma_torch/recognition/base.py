@@ -9,7 +9,7 @@ from torch import Tensor
 from coma_torch.alignment.finding import with_eyes
 from coma_torch.data.faces import Faces
 from coma_torch.devices import chunk_length, full_precision
-from coma_torch.distributed import share
+from coma_torch.distributed import agreed, share
 from coma_torch.errors import require
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import Stage, View, widen
@@ -62,6 +62,11 @@ class Recognizer(Model):
         return torch.empty(0, 4, dtype=torch.long)
 
     @property
+    def shipped(self) -> bool:
+        """Whether it scores as the recognizer that ships fitted does."""
+        return False
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the last fit decided for the user."""
         return self.fit_notes
@@ -96,7 +101,14 @@ class Recognizer(Model):
         return iter(())
 
     def fit(self, faces: Faces, progress: bool = False) -> Self:
-        """Learn from the faces' identities. Missing eyes are found. Fitting again starts afresh."""
+        """Learn from the faces' identities. Missing eyes are found. Fitting again starts afresh.
+
+        Given a list's `train` when it has no train rows, it keeps its shipped weights or else fits on the gallery.
+        """
+        if not len(faces) and faces.stand_in is not None:
+            if self.shipped:
+                return self
+            faces = faces.stand_in
         if self.fit_passes:
             fitting = Fitting(self, faces, progress)
             with bar(f"Fitting {self.name}", self.fit_passes * len(fitting.chunks), progress, "chunk") as shown:
@@ -118,6 +130,28 @@ class Recognizer(Model):
         require(self.fitted, f"The recognizer {self.name} is not fitted. Call fit(faces) first.")
 
 
+class Learner(Recognizer):
+    """A recognizer that is fitted, and remembers on which faces."""
+
+    fingerprints: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
+
+    @property
+    def fitted(self) -> bool:
+        return len(self.fingerprints) > 0
+
+    @property
+    def trained_on(self) -> Tensor:
+        return self.fingerprints.cpu()
+
+    def remember(self, faces: Faces) -> None:
+        """End a fit on these faces."""
+        self.fingerprints, self.fit_notes = faces.fingerprints().to(self.device), faces.notes
+
+
 def best_entries(features: Tensor, entries: Tensor) -> Tensor:
     """(..., G) the cosine of (..., D) features with the nearest of each face's (G, K, D) entries."""
     scores = project(features, entries[:, 0])
@@ -129,7 +163,7 @@ def best_entries(features: Tensor, entries: Tensor) -> Tensor:
 def faces_per_chunk(stage: Stage, device: torch.device) -> int:
     """How many faces to stage at once."""
     length = chunk_length(stage.face_bytes, device, 48 if device.type == "cpu" else 2048)
-    return length - length % 8 or length
+    return agreed(length - length % 8 or length)
 
 
 class Fitting:

@@ -14,9 +14,9 @@ from coma_torch.plugins import import_object, names_object
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.composite import Composite
 from coma_torch.recognition.embedder import Embedder, LinearHead
-from coma_torch.recognition.gabor import Gabor
+from coma_torch.recognition.gabor import Gabor, shipped_gabor
 from coma_torch.recognition.remedies import PerturbedGallery, Realign, Recrop, Retune
-from coma_torch.recognition.robust import Robust, shipped_gabor
+from coma_torch.recognition.robust import Robust
 from coma_torch.recognition.subspace import EFisherface, Eigenface, Fisherface
 
 RECOGNIZERS: dict[str, Callable[..., Recognizer]] = {
@@ -98,10 +98,4 @@ def training_faces(recognizer: Recognizer, name: PathLike, faces: Faces) -> Face
     """
     if not recognizer.fit_passes or (recognizer.fitted and not is_ours(name)):
         return None
-    if len(faces.train):
-        return faces.train
-    return (
-        None
-        if recognizer.fitted
-        else faces.gallery.noting(f"There are no train rows, so {recognizer.name} was fitted on the gallery.")
-    )
+    return faces.train or (None if recognizer.fitted else faces.train.stand_in)

@@ -15,14 +15,14 @@ from coma_torch.geometry.view import View
 from coma_torch.ops.normalise import standardise_, unit_length
 from coma_torch.ops.subspace import Principal, Scatter, fisher_directions, project
 from coma_torch.ops.svm import nonnegative_svm
-from coma_torch.recognition.base import Pass, Recognizer
+from coma_torch.recognition.base import Learner, Pass
 
 _BANDS = ((0, 45), (5, 23), (18, 45))  # rows of the mugshot: the whole face, the eyes, the nose and mouth
 _ORIENTATIONS, _CELL = 8, 5
 _MOST_FACES = 2000  # whose pairs train the SVM
 
 
-class Composite(Recognizer):
+class Composite(Learner):
     """Three PCAs of face bands and a distribution of edges give eight similarities, which a linear SVM weighs.
 
     Each of the four descriptions is compared twice, by the cosine of its components as they are and after
@@ -39,22 +39,12 @@ class Composite(Recognizer):
     bias: Tensor
     whitening: Tensor
     weights: Tensor
-    fingerprints: Tensor
 
     def __init__(self, components: int = 100) -> None:
         super().__init__()
         self.template, self.components = TEMPLATES["ban"], components
         for name in ("directions", "bias", "whitening", "weights"):
             self.register_buffer(name, torch.empty(0))
-        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
-
-    @property
-    def fitted(self) -> bool:
-        return self.weights.numel() > 0
-
-    @property
-    def trained_on(self) -> Tensor:
-        return self.fingerprints.cpu()
 
     @property
     def crop_bytes(self) -> int:
@@ -122,7 +112,7 @@ class Composite(Recognizer):
             measures, labels = map(torch.cat, zip(*gather(kept), strict=True))
             rows = slice(None, None, -(-len(labels) // (2 * _MOST_FACES)))
             self.weights = _svm_weights(measures[rows], labels[rows]).to(self.device)
-            self.fingerprints, self.fit_notes = faces.fingerprints().to(self.device), faces.notes
+            self.remember(faces)
 
         yield Pass(collect, judge)
 

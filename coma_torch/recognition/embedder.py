@@ -1,6 +1,7 @@
 """Any network or function as a recognizer, and a linear head that teaches a frozen one the error."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -22,14 +23,26 @@ COLOURS = ("rgb", "bgr", "grey")
 
 @contextmanager
 def evaluating(function: object) -> Iterator[None]:
-    """Put a module, or a method's module, in evaluation mode, then give each of its parts its own mode back."""
-    owner = getattr(function, "__self__", function)
-    training = [part for part in owner.modules() if part.training] if isinstance(owner, nn.Module) else []
+    """Run the function's modules in evaluation mode, then give each its own mode back.
+
+    A plain function may call modules that we cannot see, so those are caught as they are called.
+    """
+    owner, thread = getattr(function, "__self__", function), threading.get_ident()
+    training: list[nn.Module] = []
+
+    def switch(module: nn.Module, *_: object) -> None:
+        if module.training and threading.get_ident() == thread:
+            module.training = False
+            training.append(module)
+
+    hook = None if isinstance(owner, nn.Module) else nn.modules.module.register_module_forward_pre_hook(switch)
     try:
-        for part in training:
-            part.training = False
+        for part in owner.modules() if isinstance(owner, nn.Module) else ():
+            switch(part)
         yield
     finally:
+        if hook:
+            hook.remove()
         for part in training:
             part.training = True
 
@@ -85,6 +98,11 @@ class Embedder(Recognizer):
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        size, (black, white) = f"{self.template.width}x{self.template.height}", self.value_range
+        return (f"{self.name} was given {size} {self.colour.upper()} crops with values in {black:g}..{white:g}.",)
 
     def arguments(self) -> dict[str, Any]:
         return {"template": self.template, "colour": self.colour, "value_range": self.value_range}

@@ -1,6 +1,7 @@
 """Invariant features: Gabor magnitudes under E-Fisherface."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from coma_torch.errors import require
 from coma_torch.geometry.offsets import star_offsets
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import View
+from coma_torch.model import WEIGHTS, read_model
 from coma_torch.ops.gabor import gabor_energy, gabor_filters
 from coma_torch.ops.normalise import standardise_
 from coma_torch.recognition.subspace import Discriminant
@@ -70,6 +72,10 @@ class Gabor(Discriminant):
             self.register_buffer(name, filters, persistent=False)
 
     @property
+    def shipped(self) -> bool:
+        return self.fitted and torch.equal(self.bias.cpu(), _shipped_bias())
+
+    @property
     def crop_bytes(self) -> int:
         return 2 * self.along_x[..., 0].numel() * self.along_y.shape[1] + super().crop_bytes
 
@@ -88,3 +94,13 @@ class Gabor(Discriminant):
         yield from super().virtual_samples(view)
         for width in self.widths:
             yield view.blurred(blur_at_width(width))
+
+
+def shipped_gabor() -> Gabor:
+    """Gabor features under E-Fisherface, fitted on LFW."""
+    return read_model(WEIGHTS / "gabor.safetensors", Gabor)
+
+
+@cache
+def _shipped_bias() -> Tensor:
+    return shipped_gabor().bias

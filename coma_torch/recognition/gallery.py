@@ -1,5 +1,6 @@
-"""Enrolled people."""
+"""Enrolling faces, and scoring probes against them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.devices import full_precision
-from coma_torch.distributed import gather, share, total_
+from coma_torch.devices import chunk_length, full_precision
+from coma_torch.distributed import agreed, gather, share, total_
 from coma_torch.progress import bar
 from coma_torch.recognition.base import Recognizer, faces_per_chunk
 
@@ -47,3 +48,16 @@ def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tenso
             shown.update(len(images))
     shape = max(gather([entries.shape]))  # a process may have had no chunk
     return total_(entries if len(entries) else torch.zeros(shape, device=device)).transpose(0, 1)
+
+
+def score_faces(
+    recognizer: Recognizer, faces: Faces, entries: Tensor, progress: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
+    stage, device = recognizer.stage("probe"), recognizer.device
+    length = max(faces_per_chunk(stage, device), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512))
+    with bar("Naming", len(faces), progress) as shown, full_precision(device):
+        for chunk, images in faces.stream(share(faces.chunks(agreed(length)))):
+            probes = recognizer.read(stage.view(images, faces.marks[chunk], device))
+            yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
+            shown.update(len(images))

@@ -1,8 +1,7 @@
 """`Gallery`: enrol people once, and name the faces in new images."""
 
-import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,25 +15,22 @@ from coma_torch.alignment.finding import check_marks, find_eyes, with_eyes
 from coma_torch.data.faces import Faces, seen_before
 from coma_torch.data.load import load_faces
 from coma_torch.data.manifest import BOX, manifest_table
-from coma_torch.devices import chunk_length, full_precision
-from coma_torch.distributed import gather, share
+from coma_torch.distributed import gather
 from coma_torch.errors import refuse, require
 from coma_torch.files import PathLike
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.model import Model
-from coma_torch.progress import bar
 from coma_torch.recognition import strangers
-from coma_torch.recognition.base import TIE, Recognizer, best_entries, faces_per_chunk
-from coma_torch.recognition.gallery import enrol
+from coma_torch.recognition.base import TIE, Recognizer, best_entries
+from coma_torch.recognition.gallery import enrol, score_faces
 from coma_torch.recognition.remedies import PerturbedGallery, Recrop, Retune
-from coma_torch.recognition.robust import Robust, has_shipped_weights
+from coma_torch.recognition.robust import Robust
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SHARP_WIDTH = 45.0  # a face this wide needs no blurred gallery entry
 _PSEUDO_PROBES = 128
-_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -118,10 +114,12 @@ class Gallery(Model):
         if not len(faces):
             return faces
         entries = enrol(self.recognizer, faces, progress).transpose(0, 1)
-        if not has_shipped_weights(self.recognizer) and not (len(self.rehearsed) and self.rehearsed.isfinite().all()):
+        if not self.recognizer.shipped and not (len(self.rehearsed) and self.rehearsed.isfinite().all()):
             learnt = bool(seen_before(faces.fingerprints(), self.recognizer.trained_on).any())
             if learnt or any(isinstance(part, Recrop | Retune) for part in self.recognizer.modules()):
-                self.rehearsed = _rehearse(self.recognizer, faces, (train or faces) if learnt else None).to(self.device)
+                self.rehearsed = strangers.rehearse(self.recognizer, faces, (train or faces) if learnt else None).to(
+                    self.device
+                )
         self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
         self.fingerprints = torch.cat([self.fingerprints, faces.fingerprints().to(self.device)])
         self.names, self._cache = self.names + faces.identities, {}
@@ -190,7 +188,7 @@ class Gallery(Model):
         clear = torch.zeros(len(faces), dtype=torch.bool)
         if marked.any():
             parts = gather(
-                [self._judge(*scored) for scored in _score(self.recognizer, faces[marked], self.entries, progress)]
+                [self._judge(*scored) for scored in score_faces(self.recognizer, faces[marked], self.entries, progress)]
             )
             best[marked], scores[marked], similarities[marked], clear[marked] = map(torch.cat, zip(*parts, strict=True))
         accepted = clear & (
@@ -251,7 +249,7 @@ class Gallery(Model):
             else:
                 rows = slice(None, None, -(-len(person) // _PSEUDO_PROBES))
                 cosines = best_entries(self.entries[entry, rows], self.entries.transpose(0, 1))
-                prior = strangers.SHIPPED_PRIOR if has_shipped_weights(self.recognizer) else None
+                prior = strangers.SHIPPED_PRIOR if self.recognizer.shipped else None
                 self._cache[key] = strangers.level_of(cosines, person[rows, None] != person, people, prior)
         level: strangers.Level | None = self._cache[key]
         return level
@@ -269,35 +267,3 @@ def _named(faces: Faces, names: Sequence[str] | str | None) -> Faces:
         )
     faces.require_identities("gallery")
     return faces
-
-
-def _score(
-    recognizer: Recognizer, faces: Faces, entries: Tensor, progress: bool = False
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
-    stage, device = recognizer.stage("probe"), recognizer.device
-    length = max(faces_per_chunk(stage, device), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512))
-    with bar("Naming", len(faces), progress) as shown, full_precision(device):
-        for chunk, images in faces.stream(share(faces.chunks(length))):
-            probes = recognizer.read(stage.view(images, faces.marks[chunk], device))
-            yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
-            shown.update(len(images))
-
-
-@torch.no_grad()
-def _rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tensor:
-    """The strangers' mean and spread, with some people at a time held out of the gallery and of the fit.
-
-    A recognizer has learnt to keep its training people apart, so their scores flatter it.
-    """
-    people = faces.people[:200]
-    if len(people) < 4:
-        return torch.full((2,), torch.nan)
-    labels, cosines = faces.labels(people), []
-    for fold in range(_FOLDS):
-        out = (labels >= 0) & (labels % _FOLDS == fold)
-        model = copy.deepcopy(recognizer).fit(train[train.labels(faces[out].people) < 0]) if train else recognizer
-        entries = enrol(model, faces[(labels >= 0) & ~out]).transpose(0, 1)
-        cosines += gather([scores.flatten().cpu() for scores, _ in _score(model, faces[out], entries)])
-    scores = strangers.stretched(torch.cat(cosines))
-    return torch.stack([scores.mean(), scores.std() * strangers.doubt(len(people)) + 1e-6])

@@ -80,6 +80,10 @@ class PerturbedGallery(Remedy):
         super().__init__(base)
         self.offsets, self.widths = as_offsets(star_offsets(2) if offsets is None else offsets), list(widths)
 
+    @property
+    def shipped(self) -> bool:
+        return self.base.shipped
+
     def window(self, role: str) -> Tensor:
         return widen(super().window(role), self.offsets) if role == "gallery" else super().window(role)
 
@@ -158,9 +162,11 @@ class Realign(Remedy):
     kind = "realign"
     _FARTHEST = 0.4  # eye distances; a larger correction is more likely another face
 
-    def __init__(self, base: Recognizer, aligner: Aligner | str = "net") -> None:
+    def __init__(self, base: Recognizer, aligner: Aligner | None = None) -> None:
         super().__init__(base)
-        self.aligner = load_aligner(aligner, base.device)
+        # Not by name: a stored file supplies these arguments, and a name could be module:object.
+        require(isinstance(aligner, Aligner | None), "Realign takes an aligner, such as coma.load_aligner gives.")
+        self.aligner = load_aligner(aligner or "net", base.device)
         scale = base.template.eye_distance / 20
         self.context = Template(
             round(72 * scale), round(72 * scale), ((25.5 * scale, 30 * scale), (45.5 * scale, 30 * scale))

@@ -4,10 +4,19 @@ Scores are compared as atanh(cosine), which does not saturate. The enrolled peop
 other, so their scores show the level for this camera and this lighting; a prior stands in while they are few.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+from coma_torch.data.faces import Faces
+from coma_torch.distributed import gather
+from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.gallery import enrol, score_faces
+
+_FOLDS = 4
 
 SHIPPED_PRIOR = (0.10, 0.07)
 """Mean and spread of strangers under the shipped weights on ORL, where uniform conditions make people alike."""
@@ -68,3 +77,22 @@ def least_score(far: float, faces: int) -> float:
     The tail is exponential, and heavier than a Gaussian's. Its two constants fit both LFW and ORL.
     """
     return 0.43 + 0.52 * math.log(faces / -math.log1p(-far))
+
+
+@torch.no_grad()
+def rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tensor:
+    """The strangers' mean and spread, with some people at a time held out of the gallery and of the fit.
+
+    A recognizer has learnt to keep its training people apart, so their scores flatter it.
+    """
+    people = faces.people[:200]
+    if len(people) < 4:
+        return torch.full((2,), torch.nan)
+    labels, cosines = faces.labels(people), []
+    for fold in range(_FOLDS):
+        out = (labels >= 0) & (labels % _FOLDS == fold)
+        model = copy.deepcopy(recognizer).fit(train[train.labels(faces[out].people) < 0]) if train else recognizer
+        entries = enrol(model, faces[(labels >= 0) & ~out]).transpose(0, 1)
+        cosines += gather([scores.flatten().cpu() for scores, _ in score_faces(model, faces[out], entries)])
+    scores = stretched(torch.cat(cosines))
+    return torch.stack([scores.mean(), scores.std() * doubt(len(people)) + 1e-6])

@@ -1,6 +1,6 @@
 """Eigenface, Fisherface and E-Fisherface (Shan et al., sections 2.1 and 4.1)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,10 +14,10 @@ from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View, widen
 from coma_torch.ops.normalise import equalise, standardise_, unit_length
 from coma_torch.ops.subspace import Principal, Scatter, fisher_directions, project
-from coma_torch.recognition.base import Pass, Recognizer
+from coma_torch.recognition.base import Learner, Pass
 
 
-class Subspace(Recognizer):
+class Subspace(Learner):
     """A linear map of each crop's description, compared by cosine. Its first pass is PCA."""
 
     fit_passes = 1
@@ -26,7 +26,6 @@ class Subspace(Recognizer):
     equalise = False
     directions: Tensor
     bias: Tensor
-    fingerprints: Tensor
 
     def __init__(self, template: Template | str, components: int | None) -> None:
         super().__init__()
@@ -34,15 +33,6 @@ class Subspace(Recognizer):
         self.template, self.components = as_template(template), components
         self.register_buffer("directions", torch.empty(0))  # (D, F), with PCA and LDA folded into one
         self.register_buffer("bias", torch.empty(0))  # (D,) takes away the training mean
-        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
-
-    @property
-    def fitted(self) -> bool:
-        return self.directions.numel() > 0
-
-    @property
-    def trained_on(self) -> Tensor:
-        return self.fingerprints.cpu()
 
     def describe(self, view: View) -> Tensor:
         """(S, N, F): the masked pixels, centred and of unit length."""
@@ -60,7 +50,7 @@ class Subspace(Recognizer):
     def passes(self, faces: Faces) -> Iterator[Pass]:
         yield self._principal_pass(faces, lambda mean, directions: self._store(faces, mean, directions))
 
-    def _principal_pass(self, faces: Faces, then: Any) -> Pass:
+    def _principal_pass(self, faces: Faces, then: Callable[[Tensor, Tensor], object]) -> Pass:
         require(len(faces) >= 2, f"{self.name} needs two training faces or more.")
         principal = Principal(len(faces), self.device)
         enough = max(round(self.component_share * len(faces)), min(len(faces), 24))
@@ -77,7 +67,7 @@ class Subspace(Recognizer):
 
     def _store(self, faces: Faces, mean: Tensor, directions: Tensor) -> None:
         self.directions, self.bias = (t.float().contiguous().to(self.device) for t in (directions, -directions @ mean))
-        self.fingerprints, self.fit_notes = faces.fingerprints().to(self.device), faces.notes
+        self.remember(faces)
 
 
 class Eigenface(Subspace):

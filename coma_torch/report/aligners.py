@@ -6,7 +6,7 @@ import torch
 from matplotlib.ticker import PercentFormatter
 
 from coma_torch.errors import require
-from coma_torch.evaluation.compare import Comparison
+from coma_torch.evaluation.comparison import Comparison
 from coma_torch.report.style import legend, line_style, panels, tidy
 
 

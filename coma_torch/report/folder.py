@@ -10,7 +10,7 @@ import yaml
 
 from coma_torch import __version__
 from coma_torch.errors import require
-from coma_torch.evaluation.compare import COMPARISON_FILE, Comparison
+from coma_torch.evaluation.comparison import COMPARISON_FILE, Comparison
 from coma_torch.evaluation.result import OUTCOMES_FILE, SweepResult
 from coma_torch.files import PathLike, claim, write_bytes, write_csv
 

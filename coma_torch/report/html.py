@@ -7,7 +7,7 @@ import jinja2
 from torch import Tensor
 
 from coma_torch import __version__
-from coma_torch.evaluation.compare import Comparison
+from coma_torch.evaluation.comparison import Comparison
 from coma_torch.evaluation.pictures import FEWEST_PEOPLE, SHOWN_DEVIATIONS
 from coma_torch.evaluation.result import SweepResult
 from coma_torch.geometry.offsets import AXES

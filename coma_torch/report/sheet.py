@@ -57,18 +57,22 @@ def crop_name(number: int, source: object) -> str:
     return f"{number + 1:06d}_{stem}.png"
 
 
+def claim_crops(faces: Faces, folder: Path, overwrite: bool, inputs: Iterable[object]) -> list[Path]:
+    """Each row's crop file, once it is known that writing it loses nothing."""
+    paths = [folder / crop_name(i, source) for i, source in enumerate(faces.sources)]
+    if present := list(filter(Path.exists, paths)):
+        originals = {Path(p).resolve() for p in inputs if isinstance(p, str | Path)}
+        for path in present:
+            claim(path, overwrite, [path] if path.resolve() in originals else [])
+    return paths
+
+
 def write_crops(
     faces: Faces, folder: Path, template: Template, overwrite: bool, inputs: Iterable[object]
 ) -> list[Path | None]:
     """Write a PNG for each row that has eyes, and return the paths."""
-    paths = [
-        folder / crop_name(i, s) if has else None
-        for i, (s, has) in enumerate(zip(faces.sources, faces.marked.tolist(), strict=True))
-    ]
-    originals = {Path(p).resolve() for p in inputs if isinstance(p, str | Path)}
-    for path in filter(None, paths):
-        claim(path, overwrite, [path] if path.resolve() in originals else [])
+    paths = claim_crops(faces, folder, overwrite, inputs)
     for rows in faces.marked.nonzero()[:, 0].split(256):
         for row, crop in zip(rows.tolist(), crops_of(faces[rows], template, 3) if len(rows) else [], strict=True):
-            write_bytes(folder / crop_name(row, faces.sources[row]), picture_bytes(crop * template.mask))
-    return paths
+            write_bytes(paths[row], picture_bytes(crop * template.mask))
+    return [path if has else None for path, has in zip(paths, faces.marked.tolist(), strict=True)]

@@ -11,7 +11,7 @@ from coma_torch.alignment.pyramid import STRIDE, WINDOW, Pyramid, pyramid
 from coma_torch.data.degrade import Dice
 from coma_torch.geometry.frames import eye_distance, invert, similarity, transform
 from coma_torch.geometry.warp import warp
-from coma_torch.ops.census import census
+from coma_torch.ops.census import census_codes
 from coma_torch.ops.lut import window_scores
 from coma_torch.training.base import Training
 from coma_torch.training.camera import SIDE, Camera, random_poses
@@ -105,7 +105,7 @@ def _rolled(camera: Camera, dice: Dice) -> Camera:
 
 def _scan(frames: Tensor) -> tuple[Pyramid, Tensor]:
     layout = pyramid(*frames.shape[2:])
-    return layout, census(layout.mosaic(frames))
+    return layout, census_codes(layout.mosaic(frames))
 
 
 def _face_windows(camera: Camera, dice: Dice) -> Tensor:

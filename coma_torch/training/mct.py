@@ -13,7 +13,7 @@ from coma_torch.data.degrade import Dice
 from coma_torch.geometry.frames import eye_error, move_marks, offsets_between
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import gaussian_blur, sample
-from coma_torch.ops.census import CODES, census
+from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import window_scores
 from coma_torch.training.base import Training
 from coma_torch.training.camera import Camera, random_poses
@@ -29,7 +29,7 @@ def window_codes(frames: Tensor, eyes: Tensor, window: Template, width: float) -
     if step > 1:
         frames = gaussian_blur(frames, frames.new_full((len(frames),), 0.5 * math.sqrt(step**2 - 1)))
     x, y = window.pixels.to(frames.device).T.contiguous()
-    return census(sample(frames, window.image_from_crop(eyes)[:, :, None], x, y)[:, 0].unflatten(-1, window.size))
+    return census_codes(sample(frames, window.image_from_crop(eyes)[:, :, None], x, y)[:, 0].unflatten(-1, window.size))
 
 
 def _aligned(eyes: Tensor, window: Template, dice: Dice) -> Tensor:
