@@ -9,7 +9,6 @@ import torch
 from harness import race, run, seconds, table
 
 import coma_torch as coma
-from coma_torch.recognition.gallery import enrol
 from coma_torch.training.recipes import is_held_out
 
 NAMES = [
@@ -75,18 +74,22 @@ def naming_speed(options):
     )
 
 
-def networks(options):
-    """Real networks on ten ORL people: r0 and r* in % under jitter, drift, and crops a second"""
-    import dlib
+def network_setting(options):
+    """Ten people of ORL, 15 settings, a timm ResNet-18 and one batch for it."""
     import timm
 
     faces = coma.load_faces(options.data / "orl/faces.csv")
     faces, axes = faces[faces.labels(faces.people) < 10], [coma.sampled_axis(coma.Jitter(1.5), 15)]
     resnet = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval().to(options.device)
-    batch, dlib_net = (
-        torch.rand(64, 3, 112, 112, device=options.device),
-        dlib.face_recognition_model_v1(peers.dlib_file("dlib_face_recognition_resnet_model_v1.dat")),
-    )
+    return faces, axes, resnet, torch.rand(64, 3, 112, 112, device=options.device)
+
+
+def networks(options):
+    """Real networks on ten ORL people: r0 and r* in % under jitter, and drift"""
+    import dlib
+
+    faces, axes, resnet, batch = network_setting(options)
+    dlib_net = dlib.face_recognition_model_v1(peers.dlib_file("dlib_face_recognition_resnet_model_v1.dat"))
 
     def dlib_embed(crops):
         return np.array(
@@ -108,31 +111,26 @@ def networks(options):
         models["dlib's face network"] = coma.Embedder(dlib_embed, "150x150:46,46,102,46", value_range=(0, 255))
         rows = []
         for name, model in models.items():
-            chosen, results = faces.probe[:: 5 if "dlib" in name else 1], []
-            enrol(model, faces.gallery)
-            spent = seconds(lambda m=model, p=chosen, r=results: r.append(coma.sweep(m, faces.gallery, p, axes=axes)))
-            row, drift = results[0].summary().iloc[0], results[0].drift()["drift"][0]
-            rows.append(
-                [
-                    name,
-                    f"{100 * row['r0']:.1f}",
-                    f"{100 * row['r_star']:.1f}",
-                    f"{drift:.4f}",
-                    f"{(16 * len(chosen) + 10) / spent:.0f}",
-                ]
-            )
-    table(["Model", "r0", "r*", "Drift", "Crops a second"], rows)
+            result = coma.sweep(model, faces.gallery, faces.probe[:: 5 if "dlib" in name else 1], axes=axes)
+            row, drift = result.summary().iloc[0], result.drift()["drift"][0]
+            rows.append([name, f"{100 * row['r0']:.1f}", f"{100 * row['r_star']:.1f}", f"{drift:.4f}"])
+    table(["Model", "r0", "r*", "Drift"], rows)
+
+
+def throughput(options):
+    """The sweep's share of a network's own batched throughput"""
+    faces, axes, resnet, batch = network_setting(options)
 
     @torch.no_grad()
     def alone():
         return [resnet(part) for part in batch.repeat(13, 1, 1, 1)[:810].split(64)]
 
     times = race(
-        {"alone": alone, "sweep": lambda: coma.sweep(models["timm ResNet-18"], faces.gallery, faces.probe, axes=axes)},
+        {"alone": alone, "sweep": lambda: coma.sweep(coma.Embedder(resnet), faces.gallery, faces.probe, axes=axes)},
         options.repeats,
     )[1]
     print(f"The sweep runs at {times['alone'] / times['sweep']:.0%} of ResNet-18's own batched throughput.\n")
 
 
 if __name__ == "__main__":
-    run(__doc__, orl, lfw, naming_speed, networks)
+    run(__doc__, orl, lfw, naming_speed, networks, throughput)

@@ -52,7 +52,7 @@ def load_faces(
             for split, name in (("gallery", "feret_fa.names"), ("probe", "feret_fb.names")):
                 if not lists[split] and (usual := Path(source).with_name(name)).is_file():
                     lists[split] = usual
-                    listing.notes.append(f"The {split} is the list {usual.name}.")
+                    listing.notes.append(f"{usual.name} gives the {split} images.")
     elif hasattr(source, "columns"):
         listing = read_dataframe(source, Path(images or ".").absolute())
     elif hasattr(source, "samples") and hasattr(source, "classes"):

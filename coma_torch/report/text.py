@@ -112,8 +112,16 @@ def sweep_finding(result: SweepResult) -> str:
 def sweep_notes(result: SweepResult) -> list[str]:
     """What the reader of the figures should know."""
     share = max(run.facts["border_share"] for run in result.runs)
+    steps = [
+        float(axis.deviations[:, 0].unique().diff().min())
+        for run in result.runs
+        for axis in run.axes
+        if axis.rule == "gaussian"
+    ]
+    coarse = f"A step of {max(steps, default=0):g} is too coarse for a sigma of {result.sigma:g}, so r* is close to r0 and too high."
     return [
         *result.notes,
+        *[coarse] * (max(steps, default=0) > 2 * result.sigma),
         f"Up to {share:.1%} of the crops' pixels lay past their image's edge, where the border repeats.",
     ]
 
