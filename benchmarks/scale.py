@@ -1,10 +1,8 @@
 """Time and memory as the job grows, and every command and entry point at three sizes."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,18 +19,22 @@ import coma_torch as coma
 COMA = [sys.executable, "-m", "coma_torch"]
 
 
+# A process inherits its parent's peak memory, so a small one stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
+
+
 def measured(command, folder):
     """Wall seconds and peak GB of a fresh process."""
-    with tempfile.TemporaryFile() as log:
-        start, process = (
-            time.perf_counter(),
-            subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log),
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            raise SystemExit(log.read().decode())
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+    words = [sys.executable, "-c", MEASURE, *map(str, command)]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return [float(figure) for figure in done.stdout.split()]
 
 
 def repeated(faces, count, folder, new_people=False):

@@ -20,7 +20,7 @@ def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     """A CRC of a header and of tensors' names, shapes and bytes."""
     crc = zlib.crc32(header.encode())
     for name in sorted(tensors):
-        tensor = tensors[name].detach().cpu().contiguous()
+        tensor = tensors[name].detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         crc = zlib.crc32(f"{name}{tuple(tensor.shape)}".encode(), crc)
         if tensor.numel():
             crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)

@@ -144,6 +144,11 @@ def test_leaked_and_unenrolled_probes_are_left_out_and_counted(orl, few, fisher)
         coma.sweep(fisher, few.gallery, few.gallery)
 
 
+def test_one_probe_is_enough(few, fisher, tmp_path):
+    coma.save_run(coma.sweep(fisher, few.gallery, few.probe[5], scores=True), tmp_path)
+    assert coma.load_run(tmp_path).summary()["r0"].tolist() == [1, 1, 1]
+
+
 def test_a_probe_with_no_face_is_a_miss(few, fisher):
     blank = coma.Faces.from_images(torch.full((1, 1, 112, 92), 0.5), few.probe.identities[:1])
     result = coma.sweep(fisher, few.gallery, joined(few.probe[:9], blank), ZERO, far=0.1)

@@ -1,6 +1,7 @@
 """Finding the eyes of listed faces, and checking the marks that the user gave."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -38,6 +39,12 @@ class Found:
     crowded: Tensor
 
 
+@cache
+def shipped_detector(device: torch.device) -> Detector:
+    """One shared copy per device. `load_detector` gives a copy that may be changed."""
+    return load_detector(device=device)
+
+
 def find_eyes(
     faces: Faces,
     aligner: Aligner | str = "net",
@@ -55,7 +62,7 @@ def find_eyes(
     """
     aligner, boxes = load_aligner(aligner), faces.rough_boxes()
     if boxes.isnan().any():
-        detector = detector or load_detector(device=aligner.device)
+        detector = detector or shipped_detector(aligner.device)
     chunks, parts = share(faces.chunks(256 if aligner.device.type == "cpu" else 4096)), []
     with bar("Finding eyes", sum(c.stop - c.start for c in chunks), progress) as shown:
         for chunk, images in faces.stream(chunks):
@@ -119,7 +126,7 @@ def with_eyes(faces: Faces, role: str, device: torch.device, progress: bool = Fa
     rows = (~faces.marked).nonzero()[:, 0]
     if not len(rows):
         return faces
-    found = find_eyes(faces[rows], load_aligner("net", device), progress=progress)
+    found = find_eyes(faces[rows], shipped_detector(device).aligner, progress=progress)
     marks = faces.marks.clone()
     marks[rows, :2] = found.faces.eyes
     faces = replace(faces, marks=marks).noting(
@@ -157,7 +164,7 @@ def check_marks(faces: Faces, device: torch.device) -> None:
             by_size.setdefault((facts.width, facts.height), []).append(i)
     groups = [rows for rows in sorted(by_size.values(), key=len)[-8:] if len(rows) >= 4]
     for rows in [*groups, *([faces.marked.nonzero()[:, 0].tolist()] if len(groups) != len(by_size) else [])]:
-        _check_sample(faces[rows[:: max(1, len(rows) // _SAMPLED)][:_SAMPLED]], load_aligner("net", device))
+        _check_sample(faces[rows[:: max(1, len(rows) // _SAMPLED)][:_SAMPLED]], shipped_detector(device).aligner)
 
 
 def _check_sample(sample: Faces, net: Aligner) -> None:

@@ -7,7 +7,7 @@ from coma_torch.alignment.catalogue import load_aligner, load_detector
 from coma_torch.alignment.finding import find_eyes
 from coma_torch.cli.session import Session, writable
 from coma_torch.data.faces import Faces
-from coma_torch.data.manifest import write_manifest, written_path
+from coma_torch.data.manifest import write_manifest, written_paths
 from coma_torch.distributed import is_first
 from coma_torch.errors import require
 from coma_torch.files import atomic, write_csv
@@ -36,7 +36,7 @@ def align(session: Session) -> None:
         columns: dict[str, object] = {"confidence": found.confidence.double().numpy().round(4)}
         if a.crops:
             crops = sheet.write_crops(found.faces, Path(a.crops), template, a.overwrite, session.inputs)
-            columns["crop"] = [written_path(path, out.parent) for path in crops]
+            columns["crop"] = written_paths(crops, out.parent)
         write_manifest(out, found.faces, **columns)
     marked = found.faces.marked
     doubtful = int((marked & (found.confidence < CONFIDENT)).sum())

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -153,12 +154,16 @@ def _row(at: str, cells: dict[str, str], folder: Path, decimal: str) -> Row:
     return Row(at, path, cells.get("identity", ""), eyes + more, numbers(BOX), split, cells.get("group", ""))
 
 
-def written_path(source: object, folder: Path) -> str:
-    """How a file in `folder` names an image: relative if the two share more than the root."""
-    if not isinstance(source, Path):
-        return ""
-    image, base = source.parent.resolve() / source.name, folder.resolve()
-    return Path(os.path.relpath(image, base)).as_posix() if image.parts[:2] == base.parts[:2] else str(image)
+def written_paths(sources: Iterable[object], folder: Path) -> list[str]:
+    """How a file in `folder` names each image: relatively if the two share more than the root."""
+    base = folder.resolve()
+
+    @cache
+    def written(parent: Path) -> Path:
+        real = parent.resolve()
+        return Path(os.path.relpath(real, base)) if real.parts[:2] == base.parts[:2] else real
+
+    return [(written(s.parent) / s.name).as_posix() if isinstance(s, Path) else "" for s in sources]
 
 
 def manifest_table(faces: Faces, folder: PathLike = ".") -> "pd.DataFrame":
@@ -166,7 +171,7 @@ def manifest_table(faces: Faces, folder: PathLike = ".") -> "pd.DataFrame":
     import pandas as pd
 
     table: dict[str, Any] = {
-        "path": [written_path(s, Path(folder)) for s in faces.sources],
+        "path": written_paths(faces.sources, Path(folder)),
         "identity": faces.identities,
     }
     numbers = [faces.marks.flatten(1).double().numpy().round(3), faces.boxes.double().numpy().round(3)]

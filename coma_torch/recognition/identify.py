@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.catalogue import load_detector
 from coma_torch.alignment.detector import Detector
-from coma_torch.alignment.finding import check_marks, find_eyes, with_eyes
+from coma_torch.alignment.finding import check_marks, find_eyes, shipped_detector, with_eyes
 from coma_torch.data.faces import Faces, seen_before
 from coma_torch.data.load import load_faces
 from coma_torch.data.manifest import BOX, manifest_table
@@ -205,11 +204,7 @@ class Gallery(Model):
         given, missing = faces.marked.nonzero()[:, 0], (~faces.marked).nonzero()[:, 0]
         if not len(missing):
             return faces, given
-        detector = (
-            detector
-            or self._cache.get(self.device)
-            or self._cache.setdefault(self.device, load_detector(device=self.device))
-        )
+        detector = detector or shipped_detector(self.device)
         found = find_eyes(faces[missing], detector.aligner, detector=detector, every_face=every_face, progress=progress)
         row, order = torch.cat([given, missing[found.row]]).sort(stable=True)
         marks = faces.marks[row]

@@ -112,18 +112,11 @@ def sweep_finding(result: SweepResult) -> str:
 def sweep_notes(result: SweepResult) -> list[str]:
     """What the reader of the figures should know."""
     share = max(run.facts["border_share"] for run in result.runs)
-    steps = [
-        float(axis.deviations[:, 0].unique().diff().min())
-        for run in result.runs
-        for axis in run.axes
-        if axis.rule == "gaussian"
-    ]
-    coarse = f"A step of {max(steps, default=0):g} is too coarse for a sigma of {result.sigma:g}, so r* is close to r0 and too high."
-    return [
-        *result.notes,
-        *[coarse] * (max(steps, default=0) > 2 * result.sigma),
-        f"Up to {share:.1%} of the crops' pixels lay past their image's edge, where the border repeats.",
-    ]
+    notes = [*result.notes, f"Up to {share:.1%} of the crops lay past their image's edge, where the border repeats."]
+    grids = [axis.deviations[:, 0].unique() for run in result.runs for axis in run.axes if axis.rule == "gaussian"]
+    if (step := max((float(grid.diff().min()) for grid in grids), default=0)) > 2 * result.sigma:
+        notes.append(f"A step of {step:g} is too coarse for a sigma of {result.sigma:g}, so r* lies too close to r0.")
+    return notes
 
 
 def comparison_tables(comparison: Comparison) -> dict[str, DataFrame]:
