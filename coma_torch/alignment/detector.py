@@ -49,7 +49,8 @@ class Detector(Model):
     """Finds frontal faces from 13 px wide.
 
     Args:
-        threshold: The least confidence of a face.
+        threshold: The least confidence of a 13 px face in a 320x240 frame. A face that fills more of its image
+            has fewer places to be a false alarm in, and needs less: down to 0.7.
         smallest: The least face width to look for, in pixels. By default it is 13, and grows with the image
             from 1.2 megapixels on, so that the time stays bounded.
     """
@@ -57,10 +58,11 @@ class Detector(Model):
     kind = "detector"
 
     def __init__(
-        self, cascade: Cascade, aligner: NetAligner, threshold: float = 0.8, smallest: float | None = None
+        self, cascade: Cascade, aligner: NetAligner, threshold: float = 0.98, smallest: float | None = None
     ) -> None:
         super().__init__()
         require(smallest is None or smallest >= _NATIVE_WIDTH, "The smallest face must be 13 pixels wide or more.")
+        require(0 < threshold < 1, "The threshold must lie between 0 and 1.")
         self.cascade, self.aligner, self.threshold, self.smallest = cascade, aligner, threshold, smallest
 
     @torch.no_grad()
@@ -104,14 +106,12 @@ class Detector(Model):
         middle = sides * sides.new_tensor([0.5, 0.4])
         frame = torch.cat([proposed.frame, torch.arange(len(images), device=self.device)])
         eyes = rough = torch.cat([proposed.eyes, torch.stack([middle - half, middle + half], 1)])
-        for refine, least, final in (
-            (self.aligner.coarse.refine, PLAUSIBLE, False),
-            (self._finish, self.threshold, True),
-        ):
+        for refine, final in ((self.aligner.coarse.refine, False), (self._finish, True)):
             if not len(frame):
                 return frame, eyes, eyes.new_empty(0), rough
             eyes, confidence = refine(select(images, frame), eyes)
             inside = ((eyes.mean(1) >= 0) & (eyes.mean(1) < sides[frame])).all(1) & (eye_distance(eyes) >= 4)
+            least = self._least_confidence(eyes, sides[frame]) if final else PLAUSIBLE
             kept = ((confidence >= least) & inside).nonzero()[:, 0]
             kept = kept[confidence[kept].argsort(descending=True, stable=True)]
             kept = kept[frame[kept].argsort(stable=True)]
@@ -119,13 +119,19 @@ class Detector(Model):
             frame, eyes, confidence, rough = frame[kept], eyes[kept], confidence[kept], rough[kept]
         return frame, eyes, confidence, rough
 
+    def _least_confidence(self, eyes: Tensor, sides: Tensor) -> Tensor:
+        places = sides.prod(1) / (2 * eye_distance(eyes)) ** 2 / (320 * 240 / _NATIVE_WIDTH**2)
+        odds = self.threshold / (1 - self.threshold) * places.clamp(max=1) ** 0.75
+        return (odds / (1 + odds)).clamp(min=min(self.threshold, 0.7))
+
     def _finish(self, images: Images, near_eyes: Tensor) -> Alignment:
-        """The tiny network learnt the cascade's false alarms, so it has a say on larger faces too."""
+        """The fine and the tiny network are fooled by different things, so both judge each face."""
         eyes, confidence = self.aligner.finish(images, near_eyes)
-        large = ((2 * eye_distance(eyes) >= TINY_BELOW) & (confidence >= self.threshold)).nonzero()[:, 0]
-        if self.aligner.tiny and len(large):
-            second = self.aligner.tiny.refine(select(images, large), eyes[large]).confidence
-            confidence[large] = torch.sigmoid((confidence[large].logit(1e-6) + second.logit(1e-6)) / 2)
+        small, likely = 2 * eye_distance(near_eyes) < TINY_BELOW, confidence >= PLAUSIBLE
+        for other, chosen in ((self.aligner.fine, small), (self.aligner.tiny, ~small)):
+            if other and len(rows := (chosen & likely).nonzero()[:, 0]):
+                second = other.refine(select(images, rows), eyes[rows]).confidence
+                confidence[rows] = torch.sigmoid((confidence[rows].logit(1e-6) + second.logit(1e-6)) / 2)
         return Alignment(eyes, confidence)
 
 
