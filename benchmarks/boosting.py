@@ -1,10 +1,13 @@
 """Boosting on 60,000 x 1,634 census codes, beside LightGBM's categorical stumps."""
 
-import resource
+import sys
+import tempfile
+from pathlib import Path
 
 import lightgbm
 import torch
 from harness import run, seconds, table
+from scale import measured
 from sklearn.metrics import roc_auc_score
 
 import coma_torch as coma
@@ -14,7 +17,7 @@ from coma_torch.training.camera import random_poses
 from coma_torch.training.mct import window_codes
 from coma_torch.training.recipes import cameras
 
-ROUNDS = 320
+ROUNDS = 480
 
 
 def samples(camera, faces):
@@ -29,7 +32,7 @@ def samples(camera, faces):
 
 
 def rounds(options):
-    """Milliseconds per round, and the area under the ROC curve on other people after 320 rounds"""
+    """Milliseconds per round, and the area under the ROC curve on other people after 480 rounds"""
     (codes, aligned), (unseen, truth) = map(
         samples, cameras(coma.load_faces(options.data / "lfw/eyes.csv"), 1), (10_000, 1000)
     )
@@ -41,7 +44,10 @@ def rounds(options):
     }.items():
         booster = coma.LutBooster(1000, ROUNDS, **settings).to(options.device)
         found[name] = seconds(lambda b=booster: b.fit(codes, aligned)), -booster.score(unseen).cpu()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save((codes, aligned), Path(folder) / "codes.pt")
+        fit = "import torch, coma_torch; coma_torch.LutBooster(1000, 48, 'discrete', 1).fit(*torch.load('codes.pt'))"
+        _, peak = measured([sys.executable, "-c", fit], folder)
 
     stumps = {"objective": "binary", "num_leaves": 2, "max_bin": 511, "max_cat_threshold": 255, "learning_rate": 0.5}
     stumps |= {"min_data_per_group": 10, "force_col_wise": True, "verbose": -1, "num_threads": torch.get_num_threads()}
@@ -56,7 +62,7 @@ def rounds(options):
         for name, (t, s) in found.items()
     ]
     table(["Rule", "ms per round", "Speed-up", "AUC"], rows)
-    print(f"The process peaked at {peak:.2f} GB before LightGBM ran.\n")
+    print(f"A fresh process that runs the exact rule, which needs the most, peaks at {peak:.2f} GB.\n")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.distance import blur_at_width
+from coma_torch.data.faces import Faces
 from coma_torch.devices import chunk_length
 from coma_torch.errors import require
 from coma_torch.geometry.offsets import star_offsets
@@ -16,6 +17,7 @@ from coma_torch.geometry.view import View
 from coma_torch.model import WEIGHTS, read_model
 from coma_torch.ops.gabor import gabor_energy, gabor_filters
 from coma_torch.ops.normalise import standardise_
+from coma_torch.recognition.base import Pass
 from coma_torch.recognition.subspace import Discriminant
 
 TEMPLATE = Template(48, 60, ((11.5, 24), (35.5, 24)))
@@ -34,7 +36,9 @@ class Gabor(Discriminant):
         widths: Also learn from each face blurred as at these face widths, in pixels.
         wavelengths: Of the filters, in 1/24 of the eye distance.
         angles: Orientations per wavelength; an even number.
-        symmetric: Add the features of the mirrored crop. It halves their length, and evens out pose and lighting.
+        symmetric: Add the features of the mirrored crop. That evens out pose and lighting, and loses what is
+            lopsided in a face. By default it is done under four training images a person, from which LDA
+            cannot learn those itself.
     """
 
     kind = "gabor"
@@ -54,7 +58,7 @@ class Gabor(Discriminant):
         widths: Sequence[float] = (),
         wavelengths: Sequence[float] = (4, 7, 12),
         angles: int = 8,
-        symmetric: bool = True,
+        symmetric: bool | None = None,
     ) -> None:
         offsets = torch.cat([torch.zeros(1, 2, 2), star_offsets(1.5)]) if offsets is None else offsets
         super().__init__(template, components, discriminants, shrinkage, offsets)
@@ -63,7 +67,7 @@ class Gabor(Discriminant):
             "Give 1 to 16 wavelengths and an even number of angles.",
         )
         self.widths, self.wavelengths, self.angles = list(widths), list(wavelengths), angles
-        self.symmetric = symmetric
+        self.symmetric = self._mirroring = symmetric
         scale = self.template.eye_distance / 24
         for name, side in (("along_x", self.template.width), ("along_y", self.template.height)):
             filters = gabor_filters(
@@ -79,15 +83,21 @@ class Gabor(Discriminant):
     def crop_bytes(self) -> int:
         return 2 * self.along_x[..., 0].numel() * self.along_y.shape[1] + super().crop_bytes
 
+    def passes(self, faces: Faces) -> Iterator[Pass]:
+        self._mirroring = len(faces) < 4 * len(faces.people) if self.symmetric is None else self.symmetric
+        return super().passes(faces)
+
     def describe(self, view: View) -> Tensor:
         crops = standardise_(view.crop(self.template, 1).flatten(2)).view(-1, *self.template.size)
-        parts = []
+        # After loading, the length of the fitted directions shows which was chosen: mirroring halves it.
+        halved = self.directions.shape[-1] == self.along_x[..., 0].numel() * self.along_y.shape[1] // 4
+        mirroring, parts = halved if self._mirroring is None else self._mirroring, []
         for part in crops.split(chunk_length(20 * self.crop_bytes, self.device)):
             magnitude = gabor_energy(part, self.along_x, self.along_y).sqrt_()
             local = magnitude.mean(1, keepdim=True)
             magnitude /= local + (0.5 * local.mean((2, 3), keepdim=True) + 1e-9)
             rising, falling = magnitude.sqrt_().chunk(2, 1)  # a mirror swaps these two halves
-            parts.append(standardise_((rising + falling.flip(2) if self.symmetric else magnitude).flatten(1)))
+            parts.append(standardise_((rising + falling.flip(2) if mirroring else magnitude).flatten(1)))
         return torch.cat(parts).unflatten(0, view.shape)
 
     def virtual_samples(self, view: View) -> Iterator[View]:
