@@ -15,7 +15,7 @@ from coma_torch.errors import InputError
 Source = Path | Tensor
 T = TypeVar("T")
 
-_CACHE_BYTES = 128 * 2**20
+_CACHE_BYTES = 96 * 2**20
 
 
 class Facts(NamedTuple):

@@ -101,8 +101,21 @@ class Job:
         stage = model.stage("probe", self.settings)
         length = faces_per_chunk(stage, device)
         chunks = share(probe.chunks(checkpoint.chunk_length(length) if checkpoint else length))
-        parts = {c.start: saved for c in chunks if checkpoint and (saved := checkpoint.read(c))}
-        todo = [chunk for chunk in chunks if chunk.start not in parts]
+        outcomes: Measures = {}
+
+        def keep(chunk: slice, measures: Measures) -> None:
+            # Into one block per measure: many small results between the large buffers would fragment the heap.
+            for name, values in measures.items():
+                if name not in outcomes:
+                    outcomes[name] = values.new_zeros(len(values), len(probe), *values.shape[2:])
+                outcomes[name][:, chunk] = values
+
+        todo = []
+        for chunk in chunks:
+            if checkpoint and (saved := checkpoint.read(chunk)):
+                keep(chunk, saved)
+            else:
+                todo.append(chunk)
         label = f"Sweeping {model.name}" + (f" at {width:g} px" if width else "")
         with (
             bar(label, len(self.settings) * sum(c.stop - c.start for c in todo), progress, "crop") as shown,
@@ -114,12 +127,14 @@ class Job:
                 if width:
                     images, marks = _distant(images, marks, width, seed + chunk.start)
                 view = stage.view(images, marks, device)
-                measured = self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance)
-                parts[chunk.start] = _to_host(measured)
+                measured = _to_host(self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance))
+                keep(chunk, measured)
                 if checkpoint:
-                    checkpoint.write(chunk, parts[chunk.start])
-        ordered = gather([parts[chunk.start] for chunk in chunks])
-        return {name: torch.cat([part[name] for part in ordered], 1) for name in ordered[0]}
+                    checkpoint.write(chunk, measured)
+        for their_chunks, theirs in gather([(chunks, outcomes)]):
+            for chunk in their_chunks if theirs is not outcomes else ():
+                keep(chunk, {name: values[:, chunk] for name, values in theirs.items()})
+        return outcomes
 
 
 def _to_host(measures: Measures) -> Measures:
