@@ -11,12 +11,12 @@ from harness import race, run, table
 import coma_torch as coma
 from coma_torch.alignment.mct import EXHAUSTIVE
 from coma_torch.data.degrade import Dice
+from coma_torch.data.distance import WIDTHS
 from coma_torch.evaluation.comparison import debiased_errors
 from coma_torch.evaluation.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
 from coma_torch.training.recipes import is_held_out
 
-WIDTHS = (53, 28, 13)
 PAPER_MODEL = Path("runs/mct-paper/model.safetensors")
 
 
