@@ -24,6 +24,7 @@ from coma_torch.ops.gabor import gabor_energy, gabor_filters
 from coma_torch.ops.lut import SlidingTables, window_scores
 from coma_torch.ops.normalise import equalise, standardise_
 from coma_torch.ops.resample import area_shrink
+from coma_torch.ops.rough import RoughProjection
 from coma_torch.ops.subspace import Principal, Scatter, fisher_directions, project
 from coma_torch.ops.svm import nonnegative_svm
 
@@ -201,3 +202,17 @@ def test_labelling_equals_scipys(mask):
     )
     assert len(set(zip(ours[mask], expected[mask], strict=True))) == len(set(ours[mask])) == count
     assert not ours[~mask].any()
+
+
+@given(st.integers(0, 2**31), st.integers(1, 700), st.sampled_from([1, 50]), st.sampled_from([1e-6, 1.0, 1e4]))
+def test_a_rough_projection_errs_no_more_than_it_says(seed, length, run, size):
+    """Also where rows and directions are flat in runs, whose rounding errors would add up without dithering."""
+    generator = torch.Generator().manual_seed(seed)
+    rows, directions = (torch.randn(n, length, generator=generator).repeat_interleave(run, 1) for n in (40, 100))
+    rows, bias = rows * size, torch.randn(100, generator=generator) * size
+    projection = RoughProjection(directions, bias)
+    found, noise = projection(rows)
+    said = torch.hypot(noise[:, None] * directions.norm(dim=1), projection.weight_noise * rows.norm(dim=1)[:, None])
+    exact = rows.double() @ directions.double().T + bias
+    assert ((found - exact).abs() <= 6 * said + 1e-5 * exact.abs().max()).all()
+    assert said.mean() < 0.05 * exact.std()

@@ -14,9 +14,11 @@ from sklearn.metrics import roc_curve
 
 import coma_torch as coma
 from coma_torch.evaluation import screen
+from coma_torch.evaluation.engine import Job
 from coma_torch.evaluation.metrics import interval, ranks, resampled_means
 from coma_torch.evaluation.tolerance import error_at_loss
 from coma_torch.geometry.frames import move_marks
+from coma_torch.ops import rough
 
 ZERO = torch.zeros(1, 2, 2)
 
@@ -97,14 +99,21 @@ def test_e_fisherface_equals_opencv_with_scikit_learn(few, device):
     assert np.degrees(subspace_angles(model.directions.cpu().T, pca.components_.T @ lda.scalings_[:, :11]).max()) < 2
 
 
-@pytest.mark.parametrize("images_each", [1, 3])
-def test_screening_by_rivals_changes_no_decision(orl, images_each, monkeypatch):
-    model, offsets = coma.Eigenface().fit(orl.train), jitter(60, 3)
+@pytest.mark.parametrize(("images_each", "components"), [(1, 120), (3, 120), (5, 100), (5, 20)])
+@pytest.mark.parametrize("integers", [True, False])
+def test_screening_changes_no_decision(orl, images_each, components, integers, monkeypatch):
+    """Galleries that fold into the directions and that do not, with twins who tie, and a probe with no contrast."""
+    model, offsets = coma.Eigenface(components=components).fit(orl.train), jitter(30, 3)
     gallery = orl.train[[i for i in range(len(orl.train)) if i % 5 < images_each]]
-    expected = coma.sweep(model, gallery, orl.probe, offsets, scores=True).hits
-    asked = []
-    monkeypatch.setattr(screen, "pays", lambda *_: not asked.append(1))
-    assert torch.equal(coma.sweep(model, gallery, orl.probe, offsets).hits, expected) and asked
+    gallery = joined(gallery, replace(gallery[:2], identities=["twin", "twin"]))
+    probe = joined(orl.probe, replace(orl.probe[0], sources=[torch.full((1, 112, 92), 90, dtype=torch.uint8)]))
+    expected = coma.sweep(model, gallery, probe, offsets, scores=True).hits
+    monkeypatch.setattr(screen, "_RIVAL_COST", 1)
+    monkeypatch.setattr(Job, "measure", None)
+    if not integers:
+        monkeypatch.setattr(rough, "has_integer_products", lambda: False)
+    assert torch.equal(coma.sweep(model, gallery, probe, offsets).hits, expected)
+    assert 0.1 < expected.float().mean() < 0.9
 
 
 @pytest.mark.parametrize("name", ["recrop", "retune", "realign", "perturb", "robust"])

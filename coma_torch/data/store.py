@@ -63,11 +63,12 @@ class ImageStore:
             image = self._image(source)
         except InputError as error:
             return error
-        plane = image[len(image) // 2].cpu()  # green, which a grey image saved as RGB shares with its original
-        levels = plane if plane.dtype == torch.uint8 else (plane.float() * 255).round().clamp(0, 255).byte()
-        digest = int.from_bytes(hashlib.sha256(levels.numpy().tobytes()).digest()[:7], "big")
-        self._facts[source] = Facts(image.shape[2], image.shape[1], image.nbytes, digest)
-        return self._facts[source]
+        levels = image if image.dtype == torch.uint8 else (image.float() * 255).round().clamp(0, 255).byte()
+        channels, height, width = levels.shape
+        green = levels.numpy(force=True)[channels // 2]  # which a grey image saved as RGB shares with its original
+        digest = int.from_bytes(hashlib.sha256(green.tobytes()).digest()[:7], "big")
+        facts = self._facts[source] = Facts(width, height, image.nbytes, digest)
+        return facts
 
 
 def _in_threads(function: Callable[[Source], T], sources: Sequence[Source]) -> list[T]:

@@ -12,17 +12,19 @@ from torch import Tensor
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import at_width
 from coma_torch.data.faces import Faces
-from coma_torch.devices import chunk_length, full_precision
+from coma_torch.devices import full_precision
 from coma_torch.distributed import gather, share
-from coma_torch.evaluation import screen
 from coma_torch.evaluation.checkpoint import Checkpoint
 from coma_torch.evaluation.metrics import WORST_RANK, ranks
+from coma_torch.evaluation.screen import Screen
 from coma_torch.geometry.frames import resize_points
 from coma_torch.geometry.view import View
 from coma_torch.progress import bar
-from coma_torch.recognition.base import Recognizer, faces_per_chunk
+from coma_torch.recognition.base import Recognizer, faces_per_chunk, settings_per_step
 from coma_torch.recognition.gallery import Enrolled
 from coma_torch.recognition.subspace import Subspace
+
+_WORTH_SCREENING = 4000  # crops
 
 Measures = dict[str, Tensor]
 """Per setting and probe: "rank" (S, N), "genuine" (S, N), "impostor" (S, N, M) and "drift" (S, N)."""
@@ -46,21 +48,11 @@ class Job:
     def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Callable[[int], Any] = int) -> Measures:
         """Score one staged chunk, with its (N,) own people and (N, M) impostors. Results stay on the device."""
         model, enrolled, faces = self.recognizer, self.enrolled, view.shape[1]
-        per_face = model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0)
-        length = chunk_length(faces * per_face, model.device)
-        settings, done = self.settings.to(model.device), 0
+        view = view.spread(self.settings.to(model.device))
+        length = settings_per_step(view, model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0))
         parts: list[Measures] = []
-        if enrolled and isinstance(model, Subspace) and self._may_screen():
-            pilot = model.compare(model.read(view.spread(settings[: screen.PILOT])), enrolled.entries)
-            parts, done = [{"rank": ranks(enrolled.by_person(pilot), own)}], screen.PILOT
-            advance(done * faces)
-            if screen.pays(model, enrolled, own, parts[0]["rank"]):
-                views = view.spread(settings[done:]).split(max(1, screen.CROPS // faces))
-                hits = screen.screened_hits(model, enrolled, own, pilot, views)
-                advance(hits.numel())
-                return {"rank": torch.cat([parts[0]["rank"], torch.where(hits, 1, WORST_RANK).byte()])}
         aligned = None
-        for some in view.spread(settings[done:]).split(length):
+        for some in view.split(length):
             probes, part = model.read(some), {}
             if enrolled:
                 scores = enrolled.by_person(model.compare(probes, enrolled.entries))
@@ -75,15 +67,12 @@ class Job:
             advance(some.shape[0] * faces)
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def _may_screen(self) -> bool:
-        assert self.enrolled
-        small_pilot = len(self.enrolled.person) <= 50_000
-        return (
-            not self.detailed
-            and self.recognizer.device.type == "cpu"
-            and len(self.settings) > 4 * screen.PILOT
-            and small_pilot
-        )
+    def _screen(self, probes: int) -> Screen | None:
+        """The short cut, where rank-1 of a linear recognizer is all that is asked for."""
+        model, worthwhile = self.recognizer, probes * len(self.settings) >= _WORTH_SCREENING
+        if self.enrolled and isinstance(model, Subspace) and model.device.type == "cpu" and not self.detailed:
+            return Screen(model, self.enrolled) if worthwhile else None
+        return None
 
     def run(
         self,
@@ -99,7 +88,7 @@ class Job:
         """Score probes that all have eyes. With a `width`, they first go through the distance protocol."""
         model, device = self.recognizer, self.recognizer.device
         stage = model.stage("probe", self.settings)
-        length = faces_per_chunk(stage, device)
+        length, screen = faces_per_chunk(stage, device, len(probe)), self._screen(len(probe))
         chunks = share(probe.chunks(checkpoint.chunk_length(length) if checkpoint else length))
         outcomes: Measures = {}
 
@@ -127,7 +116,12 @@ class Job:
                 if width:
                     images, marks = _distant(images, marks, width, seed + chunk.start)
                 view = stage.view(images, marks, device)
-                measured = _to_host(self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance))
+                if screen:
+                    hits = screen.hits(view.spread(self.settings), own[chunk])
+                    measured = {"rank": torch.where(hits, 1, WORST_RANK).byte()}
+                    advance(hits.numel())
+                else:
+                    measured = _to_host(self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance))
                 keep(chunk, measured)
                 if checkpoint:
                     checkpoint.write(chunk, measured)

@@ -79,6 +79,11 @@ class View:
         """(S, N)."""
         return len(self._marks), len(self._canvas.pixels)
 
+    @property
+    def device(self) -> torch.device:
+        """Where its crops are made."""
+        return self._canvas.pixels.device
+
     def moved(self, offsets: Tensor) -> "View":
         """The view with its eyes moved by (2, 2) offsets, or by (S, N, 2, 2) for each setting and face."""
         return View(self._canvas, move_marks(self._marks, offsets))
@@ -90,6 +95,10 @@ class View:
     def split(self, length: int) -> list["View"]:
         """Views of at most `length` settings each."""
         return [View(self._canvas, marks) for marks in self._marks.split(length)]
+
+    def settings(self, chosen: Tensor) -> "View":
+        """The view at the settings of a mask or of their numbers."""
+        return View(self._canvas, self._marks[chosen])
 
     def blurred(self, sigma: float) -> "View":
         """The view of the faces blurred by a Gaussian, whose sigma is in the unit of offsets."""

@@ -1,5 +1,6 @@
 """The contract that every recognizer keeps: enrol a gallery, then score probes."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ from coma_torch.distributed import agreed, share
 from coma_torch.errors import require
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import Stage, View, widen
+from coma_torch.limits import MAX_SETTINGS
 from coma_torch.model import Model
 from coma_torch.ops.subspace import project
 from coma_torch.progress import bar
@@ -20,6 +22,7 @@ from coma_torch.progress import bar
 TIE = 1e-6
 """Cosines closer than this differ by float32 rounding only."""
 
+_CACHED_CROPS = 576  # crops are written and read several times, so a step of them should stay in the cache
 _KEPT_BYTES = 2**29  # staged training faces are kept between passes up to this size
 
 
@@ -160,10 +163,19 @@ def best_entries(features: Tensor, entries: Tensor) -> Tensor:
     return scores
 
 
-def faces_per_chunk(stage: Stage, device: torch.device) -> int:
-    """How many faces to stage at once."""
-    length = chunk_length(stage.face_bytes, device, 48 if device.type == "cpu" else 2048)
-    return agreed(length - length % 8 or length)
+def faces_per_chunk(stage: Stage, device: torch.device, count: int) -> int:
+    """How many of `count` faces to stage at once: a multiple of eight that leaves no short last chunk."""
+    most = chunk_length(stage.face_bytes, device, 48 if device.type == "cpu" else 2048)
+    most = most - most % 8 or most
+    even = math.ceil(count / math.ceil(count / most)) if count else most
+    return agreed(min(most, even + -even % 8))
+
+
+def settings_per_step(view: View, crop_bytes: int) -> int:
+    """How many of a view's settings to crop at once, with that much working memory per crop."""
+    faces = view.shape[1]
+    most = max(1, _CACHED_CROPS // faces) if view.device.type == "cpu" else MAX_SETTINGS
+    return chunk_length(faces * crop_bytes, view.device, most)
 
 
 class Fitting:
@@ -173,7 +185,7 @@ class Fitting:
         require(len(faces), "There are no training faces. Mark some rows as train, or fit on the gallery.")
         self.recognizer, self.faces = recognizer, with_eyes(faces, "train", recognizer.device, progress)
         self.labels, self.stage = self.faces.labels(self.faces.people), recognizer.stage("train")
-        self.chunks = share(self.faces.chunks(faces_per_chunk(self.stage, recognizer.device)))
+        self.chunks = share(self.faces.chunks(faces_per_chunk(self.stage, recognizer.device, len(self.faces))))
         self._passes = recognizer.passes(self.faces)
         self._kept: dict[int, View] = {}
 

@@ -39,7 +39,7 @@ def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tenso
     """(N, K, D) entries of faces that all have eyes. Each of the K is one contiguous (N, D) matrix."""
     recognizer.require_fitted()
     stage, device = recognizer.stage("gallery"), recognizer.device
-    chunks, entries = share(faces.chunks(faces_per_chunk(stage, device))), torch.empty(0)
+    chunks, entries = share(faces.chunks(faces_per_chunk(stage, device, len(faces)))), torch.empty(0)
     with bar("Enrolling", len(faces), progress) as shown, full_precision(device):
         for chunk, images in faces.stream(chunks):
             part = recognizer.enrol(stage.view(images, faces.marks[chunk], device)).transpose(0, 1)
@@ -55,7 +55,9 @@ def score_faces(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
     stage, device = recognizer.stage("probe"), recognizer.device
-    length = max(faces_per_chunk(stage, device), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512))
+    length = max(
+        faces_per_chunk(stage, device, len(faces)), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512)
+    )
     with bar("Naming", len(faces), progress) as shown, full_precision(device):
         for chunk, images in faces.stream(share(faces.chunks(agreed(length)))):
             probes = recognizer.read(stage.view(images, faces.marks[chunk], device))

@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.devices import chunk_length
 from coma_torch.errors import require
 from coma_torch.geometry.offsets import as_offsets, neighbour_offsets
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View, widen
 from coma_torch.ops.normalise import equalise, standardise_, unit_length
 from coma_torch.ops.subspace import Principal, Scatter, fisher_directions, project
-from coma_torch.recognition.base import Learner, Pass
+from coma_torch.recognition.base import Learner, Pass, settings_per_step
 
 
 class Subspace(Learner):
@@ -113,7 +112,7 @@ class Discriminant(Subspace):
 
     def virtual_samples(self, view: View) -> Iterator[View]:
         """The views that LDA learns from."""
-        length = chunk_length(view.shape[1] * self.crop_bytes, self.device)
+        length = settings_per_step(view, self.crop_bytes)
         return (view.spread(offsets) for offsets in self.offsets.to(self.device).split(length))
 
     def passes(self, faces: Faces) -> Iterator[Pass]:
