@@ -147,7 +147,7 @@ def compiled_scan(tables):
                             out[x] += entries[line[x]]
         return scores
 
-    region, offsets = EXHAUSTIVE.region, EXHAUSTIVE.offsets(torch.empty(0)).numpy()
+    region, offsets = EXHAUSTIVE.region, EXHAUSTIVE.offsets.numpy()
 
     def search(images, boxes):
         found = []

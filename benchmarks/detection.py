@@ -15,7 +15,7 @@ from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import WIDTHS, poor_camera, shrink_to_width
 from coma_torch.evaluation.scenes import make_scene
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
-from coma_torch.geometry.warp import as_float
+from coma_torch.geometry.pixels import as_float
 from coma_torch.training.clutter import sample_pictures
 from coma_torch.training.recipes import is_held_out
 

@@ -1,8 +1,10 @@
-"""Devices, precision and the size of chunks."""
+"""Devices, transfers, precision and the size of chunks."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from coma_torch.errors import InputError
 
@@ -17,6 +19,29 @@ def choose_device(name: str | None) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor, an array or numbers on the device. Unlike `to` and `new_tensor`, this does not wait for a GPU."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    if device.type in ("cpu", "mps") or not tensor.is_cpu:  # MPS may read the source after it is freed
+        return tensor.to(device)
+    pinned = device.type == "cuda" and torch.cuda.is_available()
+    return (tensor.contiguous().pin_memory() if pinned else tensor).to(device, non_blocking=True)
+
+
+def beside(like: Tensor, values: Any) -> Tensor:
+    """`upload` to the device and the dtype of `like`."""
+    return upload(values, like.device, like.dtype)
+
+
+def download(*tensors: Tensor) -> list[Tensor]:
+    """Tensors of one device on the host, for one wait."""
+    if tensors[0].is_cpu:
+        return list(tensors)
+    flat = [t.new_empty(t.numel()).copy_(t.reshape(-1)).view(torch.uint8) for t in tensors]
+    pieces = torch.cat(flat).cpu().split([len(part) for part in flat])
+    return [piece.clone().view(t.dtype).view(t.shape) for piece, t in zip(pieces, tensors, strict=True)]
 
 
 def chunk_length(item_bytes: int, device: torch.device, most: int = 2**20) -> int:

@@ -99,9 +99,9 @@ def read_model(path: PathLike, expected: type[M], embedder: Model | None = None)
             raise InputError("its tensors are not those of its kind of model.")
         state = {name: t.float() if t.dtype == torch.float16 else t for name, t in tensors.items()}
         for name, buffer in list(model.named_buffers()):
-            if name in state and buffer.numel() == 0:  # a fitted buffer takes its shape from the file
+            if name in state and buffer.numel() == 0:  # a fitted buffer is taken as it is
                 owner, _, leaf = name.rpartition(".")
-                setattr(model.get_submodule(owner), leaf, torch.empty_like(state[name]))
+                setattr(model.get_submodule(owner), leaf, state[name])
         model.load_state_dict(state, strict=False)
     except (ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from None

@@ -11,16 +11,22 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from coma_torch.errors import InputError
-from coma_torch.files import PathLike, write_bytes
+from coma_torch.files import PathLike, atomic
 
 FORMAT_VERSION = 1
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    """Dense and on the CPU. Small tensors are copied, since they may share memory, which safetensors refuses."""
+    tensor = tensor.detach().cpu()
+    return tensor.contiguous() if tensor.nbytes > 2**26 else tensor.clone(memory_format=torch.contiguous_format)
 
 
 def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     """A CRC of a header and of tensors' names, shapes and bytes."""
     crc = zlib.crc32(header.encode())
     for name in sorted(tensors):
-        tensor = tensors[name].detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        tensor = _plain(tensors[name])
         crc = zlib.crc32(f"{name}{tuple(tensor.shape)}".encode(), crc)
         if tensor.numel():
             crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
@@ -29,7 +35,7 @@ def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 def write_tensors(path: PathLike, content: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     """Store tensors atomically. `content` says what the file is, such as "model"."""
-    plain = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+    plain = {name: _plain(t) for name, t in tensors.items()}
     text = json.dumps(header)
     metadata = {
         "coma_torch": content,
@@ -37,13 +43,20 @@ def write_tensors(path: PathLike, content: str, header: Mapping[str, Any], tenso
         "header": text,
         "crc32": checksum(text, plain),
     }
-    write_bytes(path, safetensors.torch.save(plain, metadata))
+    with atomic(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode  # safetensors would ignore the user's umask
+        try:
+            safetensors.torch.save_file(plain, scratch, metadata)
+        except SafetensorError as error:
+            raise OSError(None, str(error)) from error
+        scratch.chmod(mode)
 
 
 def read_tensors(path: PathLike, content: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and tensors that `write_tensors` stored. Damaged, foreign and newer files are refused."""
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
             if "coma_torch" not in metadata:
                 raise InputError(f"{path} is a safetensors file, but coma_torch did not write it.")
@@ -54,7 +67,7 @@ def read_tensors(path: PathLike, content: str) -> tuple[dict[str, Any], dict[str
                     f"{path} has format version {metadata.get('format_version')}, and this release reads "
                     f"version {FORMAT_VERSION}. Upgrade to a newer coma_torch."
                 )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except FileNotFoundError:
         raise InputError(f"{path}: no such file.") from None
     except (SafetensorError, OSError) as error:

@@ -6,7 +6,7 @@ from hypothesis import settings
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.alignment.finding import with_eyes
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.cli.main import main
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)

@@ -2,100 +2,129 @@
 
 import copy
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from simulated import DEVICE, simulation
 
 import coma_torch as coma
-from coma_torch.alignment.booster import Boosting
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import rough_boxes
-from coma_torch.evaluation.engine import Job
-from coma_torch.recognition.gallery import Enrolled, enrol
+from coma_torch.devices import download
+from coma_torch.recognition import base
+from coma_torch.recognition.gallery import enrol
 from coma_torch.training.camera import Camera, face_tiles
+from coma_torch.training.mct import MctTraining
 from coma_torch.training.net import NetTraining
-
-META = torch.device("meta")
-
-
-class OneDevice(TorchDispatchMode):
-    """Fails where an op mixes devices, which `meta` would often let pass."""
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        devices = {t.device.type for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor) and t.ndim}
-        assert len(devices) <= 1 or op is torch.ops.aten.copy_.default, f"{op} mixes devices"
-        return op(*args, **(kwargs or {}))
+from coma_torch.training.tiny import TinyTraining
 
 
-class Waits(TorchDispatchMode):
-    """Counts the ops that would make the host wait for a GPU."""
+@pytest.fixture(scope="module")
+def unchecked(few):
+    """The check of marks would leave a cached detector on the simulated device."""
+    return replace(few, check_marks=False)
 
-    count = 0
 
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        by_mask = op.__name__.startswith("index.") and any(i is not None and i.dtype == torch.bool for i in args[1])
-        self.count += by_mask or op.__name__.split(".")[0] in (
-            "_local_scalar_dense",
-            "nonzero",
-            "equal",
-            "_linalg_check_errors",
-        )
-        return op(*args, **(kwargs or {}))
+def waits_of(model, work, atol=1e-4):
+    """How often `work(model)` waits for the simulated device, on which it must give the CPU's answer."""
+    expected = work(copy.deepcopy(model))
+    with simulation() as waits:
+        remote = copy.deepcopy(model).to(DEVICE)
+        waits.clear()
+        found = work(remote)
+        count = waits.total()
+        torch.testing.assert_close(found.cpu(), expected, atol=atol, rtol=0)
+    return count
+
+
+def test_the_simulated_device_sees_what_cuda_would():
+    with simulation() as waits:
+        remote = coma.census(torch.rand(2, 5, 5).to(DEVICE))
+        assert waits.total() == 1  # the check of the range
+        with pytest.raises(AssertionError, match="mixes devices"):
+            remote + torch.ones(3)
+
+
+def test_download_keeps_every_type_exactly():
+    tensors = [torch.tensor([True, False, True]), torch.tensor([[2**60 + 1]]), torch.rand(3, 2).T, torch.empty(0, 2)]
+    with simulation() as waits:
+        found = download(*(t.to(DEVICE) for t in tensors))
+    torch.testing.assert_close(found, tensors, atol=0, rtol=0)
+    assert waits.total() == 1
 
 
 @pytest.mark.parametrize("name", ["fisherface", "robust", "composite", "fisherface+recrop", "fisherface+retune"])
-def test_staging_and_sweeping_never_read_the_device(name, few):
-    """`meta` tensors hold no data, so any synchronisation raises."""
-    model, offsets = coma.load_recognizer(name).fit(few.train).to(META), coma.neighbour_offsets()
-    own, images = torch.zeros(9, dtype=torch.long, device=META), few.probe.images()[:9]
-    with OneDevice():
-        entries = model.enrol(model.stage("gallery").view(images, few.probe.marks[:9], META))
-        job = Job(model, Enrolled(entries, own, 4), offsets, detailed=True)
-        measures = job.measure(model.stage("probe", offsets).view(images, few.probe.marks[:9], META), own, own[:, None])
-    assert measures["rank"].shape == (81, 9) and all(t.is_meta for t in measures.values())
+def test_a_sweep_waits_once_a_chunk(name, unchecked):
+    model, offsets = coma.load_recognizer(name).fit(unchecked.train), coma.star_offsets(1.7)
+
+    def waits(probes):
+        sweep = lambda m: coma.sweep(m, unchecked.gallery, probes, offsets, scores=True)  # noqa: E731
+        return waits_of(model, lambda m: sweep(m).runs[0].measures["genuine"])
+
+    stage = model.stage("probe", offsets)
+    chunks = len(unchecked.probe.chunks(base.faces_per_chunk(stage, DEVICE, len(unchecked.probe))))
+    assert waits(unchecked.probe[:9]) + chunks - 1 == waits(unchecked.probe) <= 3 + chunks
 
 
-def test_fitting_never_reads_the_device_before_it_solves(few):
-    model = coma.EFisherface().to(META)
-    with OneDevice():
-        view = model.stage("train").view(few.train.images(), few.train.marks, META)
-        next(model.passes(few.train)).update(view, None)
-        assert sum(model.describe(samples).shape[0] for samples in model.virtual_samples(view)) == 81
+def test_a_fit_waits_only_to_solve(unchecked, monkeypatch):
+    monkeypatch.setattr(base, "faces_per_chunk", lambda *_: 8)
+    assert waits_of(coma.EFisherface(), lambda m: m.fit(unchecked.train).bias, atol=1e-3) <= 4
 
 
-def test_boosting_and_search_never_read_the_device():
-    booster = coma.LutBooster(20, 64).reset(6, 7)
-    session = Boosting(booster, torch.randint(511, (99, 6, 7)), torch.arange(99) < 30)
-    booster.to(META)
-    session.keys, session.weights = session.keys.to(META), session.weights.to(META)
-    with OneDevice():
-        session.step(4)
-    with Waits() as waits:
-        coma.load_aligner("mct").align_from(
-            torch.rand(9, 1, 60, 60), torch.tensor([[20.0, 20], [40, 20]]).expand(9, 2, 2)
-        )
-    few_faces = waits.count
-    with Waits() as waits:
-        coma.load_aligner("mct").align_from(
-            torch.rand(30, 1, 60, 60), torch.tensor([[20.0, 20], [40, 20]]).expand(30, 2, 2)
-        )
-    assert waits.count == few_faces and booster.tables.is_meta
+def test_boosting_waits_only_to_start(few):
+    codes, labels = coma.census(torch.stack(few.images())[:, 0, 40:52, 30:44]), few.labels(few.people) < 4
+    short, long = (waits_of(coma.LutBooster(20, n), lambda m: m.fit(codes, labels).score(codes)) for n in (2, 32))
+    assert short == long
 
 
-def test_the_cascade_waits_once_a_stage(few):
-    cascade = coma.load_detector().cascade
-    with Waits() as waits:
-        assert len(cascade.scan(torch.stack(few.images()[:8]) / 255).frame) >= 8
-    assert waits.count == cascade.stages + 1  # and once for the peaks
+@pytest.mark.parametrize(("name", "passes"), [("net", 3), ("mct", 3)])
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_an_aligner_waits_once_a_pass(name, passes, as_batch, few):
+    images, boxes = few.images()[:40], rough_boxes(few.eyes[:40], Dice(0))
+
+    def align(aligner):
+        return aligner.align(torch.stack(images).to(aligner.device) if as_batch else images, boxes).eyes
+
+    assert 1 < waits_of(coma.load_aligner(name), align, atol=0.2) <= passes
 
 
-def test_training_samples_are_made_on_the_device(few, device):
+def test_the_detector_waits_once_a_stage(few):
+    detector, images = coma.load_detector(), few.images()[:24]
+    assert waits_of(detector, lambda d: d.propose(images).eyes) == detector.cascade.stages + 1  # and for the peaks
+    assert waits_of(detector, lambda d: d.detect(images).eyes) <= detector.cascade.stages + 8  # and each network's pass
+
+
+def test_naming_waits_once_a_chunk(unchecked):
+    gallery = coma.Gallery()
+    gallery.add(unchecked.gallery)
+    expected = gallery.identify(unchecked.probe[:20]).scores
+    with simulation() as waits:
+        detector = coma.load_detector(device=DEVICE)
+        gallery.to(DEVICE).identify(unchecked.probe[:20], detector=detector)
+        waits.clear()
+        torch.testing.assert_close(gallery.identify(unchecked.probe[:20], detector=detector).scores, expected)
+    assert waits.total() == 1
+
+
+@pytest.mark.parametrize(("kind", "allowed"), [(NetTraining, 1), (TinyTraining, 0), (MctTraining, 0)])
+def test_a_training_step_waits_only_to_choose_its_false_faces(kind, allowed, few):
     camera = Camera(*face_tiles(few.images(), few.eyes), torch.zeros(2, 1, 128, 128, dtype=torch.uint8))
-    module = NetTraining(camera, camera, batch=32).to(device)
-    losses = module.losses(Dice(0, device))
-    assert all(loss.device.type == device.type and loss.isfinite() for loss in losses.values())
+    with simulation() as waits:
+        module, dice = kind(camera, camera).to(DEVICE), Dice(0, DEVICE)
+        module._negatives = torch.zeros(4, 1, 32, 32).to(DEVICE)
+        waits.clear()
+        loss = module._ranking_loss(dice) if kind is MctTraining else sum(module.losses(dice).values())
+        loss.backward()
+        assert waits.total() == allowed and loss.device == DEVICE and loss.isfinite()
+
+
+def test_augmenting_never_waits():
+    crops = torch.rand(5, 3, 20, 20)
+    expected = coma.RandomMisalignment(seed=0)(crops)
+    with simulation() as waits:
+        torch.testing.assert_close(coma.RandomMisalignment(seed=0)(crops.to(DEVICE)).cpu(), expected)
+    assert not waits
 
 
 @pytest.fixture(params=["float32", "tf32", "autocast"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.images import as_images
-from coma_torch.devices import full_precision
+from coma_torch.devices import full_precision, upload
 from coma_torch.errors import refuse, require
 from coma_torch.geometry.frames import eyes_from_boxes
 from coma_torch.geometry.warp import Images
@@ -44,7 +44,7 @@ class Aligner(Model):
         return getattr(self, "kind", type(self).__name__)
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        """Improve (N, 2, 2) rough eyes, which are on the aligner's device, one pair per image."""
+        """Improve (N, 2, 2) rough eyes, one pair per image. Eyes come and go on the host; pixels may be anywhere."""
         raise NotImplementedError
 
     def align(self, images: Any, boxes: Any) -> Alignment:
@@ -57,7 +57,7 @@ class Aligner(Model):
         """
         images = as_images(images)
         boxes = boxes if isinstance(boxes, Tensor) else [[float(v) for v in box] for box in boxes] or torch.empty(0, 4)
-        boxes = torch.as_tensor(boxes).detach().float()
+        boxes = torch.as_tensor(boxes).detach().float().cpu()
         require(
             boxes.shape == (len(images), 4),
             f"{len(images)} images need boxes of shape ({len(images)}, 4), not {tuple(boxes.shape)}.",
@@ -69,10 +69,10 @@ class Aligner(Model):
                 for i in bad.nonzero()[:, 0].tolist()
             ]
         )
-        return self.align_from(images, eyes_from_boxes(boxes.to(self.device)))
+        return Alignment(*(upload(part, self.device) for part in self.align_from(images, eyes_from_boxes(boxes))))
 
     def align_from(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        """Run `refine` over any number of checked images, batch by batch."""
+        """Run `refine` over any number of checked images, batch by batch. The results are on the host."""
         if not len(images):
             return Alignment(rough_eyes, rough_eyes.new_empty(0))
         batch = self.cpu_batch * (1 if self.device.type == "cpu" else 32)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from coma_torch.devices import chunk_length
+from coma_torch.devices import chunk_length, upload
 from coma_torch.distributed import share
 from coma_torch.errors import require
 from coma_torch.model import Model
@@ -87,7 +87,9 @@ class LutBooster(Model):
             codes.shape[-2:] == shape, f"The booster was fitted on {tuple(shape)} codes, not {tuple(codes.shape[-2:])}."
         )
         parts = codes.reshape(-1, *shape).split(chunk_length(8 * shape.numel(), self.device))
-        return torch.cat([window_scores(part.to(self.device), self.tables) for part in parts]).view(codes.shape[:-2])
+        return torch.cat([window_scores(upload(part, self.device), self.tables) for part in parts]).view(
+            codes.shape[:-2]
+        )
 
 
 def _checked(codes: Any) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.pyramid import STRIDE, WINDOW, pyramid
+from coma_torch.devices import download, upload
 from coma_torch.model import Model
 from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import SlidingTables, window_scores
@@ -14,7 +15,7 @@ SIDE = WINDOW.width - 2
 
 
 class Candidates(NamedTuple):
-    """Possible faces: the (M,) frame of each, its (M, 2, 2) rough eyes and its (M,) certainty."""
+    """Possible faces, on the host: the (M,) frame of each, its (M, 2, 2) rough eyes and its (M,) certainty."""
 
     frame: Tensor
     eyes: Tensor
@@ -57,14 +58,15 @@ class Cascade(Model):
         is a peak; their sum is its certainty, and their centre of mass its place.
         """
         layout = pyramid(*frames.shape[2:])
-        owner = layout.owner.to(frames.device)
+        owner = upload(layout.owner, frames.device)
         where, margin = self.survivors(census_codes(layout.mosaic(frames)), owner >= 0, self.stages)
         certainty_map = frames.new_zeros(len(frames), len(owner) + 2, owner.shape[1] + 2)
         certainty_map[:, 1:-1, 1:-1][where.unbind(1)] = margin + 1e-3
         around = certainty_map.unfold(1, 3, 1).unfold(2, 3, 1)[where.unbind(1)]
+        where, around = download(where, around)
         peaks = (around.flatten(1).argmax(1) == 4).nonzero()[:, 0]
         where, around = where[peaks], around[peaks]
         certainty, across, down = around.sum((1, 2)), around.sum(1), around.sum(2)
         pull = torch.stack([across[:, 2] - across[:, 0], down[:, 2] - down[:, 0]], 1) / certainty[:, None]
-        eyes = layout.eyes(owner[where[:, 1], where[:, 2]].long(), where[:, 1:].flip(1) + pull)
+        eyes = layout.eyes(layout.owner[where[:, 1], where[:, 2]].long(), where[:, 1:].flip(1) + pull)
         return Candidates(where[:, 0], eyes, certainty)

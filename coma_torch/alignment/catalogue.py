@@ -13,6 +13,7 @@ from coma_torch.alignment.detector import Detector
 from coma_torch.alignment.mct import MctAligner
 from coma_torch.alignment.net import NetAligner
 from coma_torch.alignment.rivals import EdgeAligner, HaarAligner
+from coma_torch.devices import upload
 from coma_torch.errors import InputError, require
 from coma_torch.files import PathLike
 from coma_torch.geometry.frames import boxes_from_eyes
@@ -40,7 +41,7 @@ class OwnAligner(Aligner):
         raise InputError(f"The aligner {self.name} is your own code, which cannot be saved in our files.")
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        answer = self.external(list(images), boxes_from_eyes(rough_eyes))
+        answer = self.external(list(images), upload(boxes_from_eyes(rough_eyes), self.device))
         eyes, confidence = answer if isinstance(answer, tuple) else (answer, torch.ones(len(images)))
         eyes, confidence = (torch.as_tensor(part).to(rough_eyes) for part in (eyes, confidence))
         require(

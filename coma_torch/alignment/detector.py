@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,10 +14,11 @@ from coma_torch.alignment.base import Alignment
 from coma_torch.alignment.cascade import Candidates, Cascade
 from coma_torch.alignment.net import TINY_BELOW, NetAligner
 from coma_torch.data.images import as_images
-from coma_torch.devices import chunk_length, full_precision
+from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.errors import require
-from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
-from coma_torch.geometry.warp import Images, block_means, select
+from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
+from coma_torch.geometry.pixels import block_means
+from coma_torch.geometry.warp import Images, select, sizes_and_kinds
 from coma_torch.model import Model
 
 PLAUSIBLE = 0.3
@@ -24,7 +26,7 @@ PLAUSIBLE = 0.3
 
 _NATIVE_WIDTH = 13.0  # the smallest face that the cascade finds without enlarging
 _SCANNED_PIXELS = 1280 * 960
-_GROUP = 64  # images whose candidates are verified together
+_GROUP = 64  # images whose candidates are verified together on the CPU
 
 
 class Detections(NamedTuple):
@@ -69,42 +71,38 @@ class Detector(Model):
     def detect(self, images: Any) -> Detections:
         """Every face in the images, which may have any form that `Aligner.align` takes."""
         images = as_images(images)
-        no_eyes = torch.empty(0, 2, 2, device=self.device)
-        parts = [(no_eyes.new_empty(0, dtype=torch.long), no_eyes, no_eyes.new_empty(0), no_eyes)]
+        no_eyes, group = torch.empty(0, 2, 2), _GROUP * (1 if self.device.type == "cpu" else 16)
+        parts = [(torch.empty(0, dtype=torch.long), no_eyes, torch.empty(0), no_eyes)]
         with full_precision(self.device):
-            for start in range(0, len(images), _GROUP):
-                some = images[start : start + _GROUP]
+            for start in range(0, len(images), group):
+                some = images[start : start + group]
                 frame, eyes, confidence, rough = self._verify(some, self.propose(some))
                 parts.append((frame + start, eyes, confidence, rough))
         image, eyes, confidence, rough = map(torch.cat, zip(*parts, strict=True))
-        return Detections(image, boxes_from_eyes(eyes), eyes, confidence, boxes_from_eyes(rough))
+        found = (image, boxes_from_eyes(eyes), eyes, confidence, boxes_from_eyes(rough))
+        return Detections(*(upload(part, self.device) for part in found))
 
     def propose(self, images: Images) -> Candidates:
         """The cascade's own answer, before the aligner has seen it."""
-        by_shape = defaultdict(list)
-        for i, image in enumerate(images):
-            by_shape[image.shape, image.dtype, image.device].append(i)
+        alike = defaultdict(list)
+        for i, (width, height, kind) in enumerate(np.column_stack(sizes_and_kinds(images)).tolist()):
+            alike[width, height, kind].append(i)
         found = []
-        for (shape, _, _), members in by_shape.items():
-            height, width = shape[1:]
+        for (width, height, _), members in alike.items():
             shrink = self.smallest / _NATIVE_WIDTH if self.smallest else math.sqrt(height * width / _SCANNED_PIXELS)
             shrink = max(1.0, min(shrink, height, width))
-            length = chunk_length(40 * height * width, self.device)
-            for start in range(0, len(members), length):
-                rows = members[start : start + length]
-                frames, pixel_size = _shrunk(torch.stack([images[i] for i in rows]).to(self.device), shrink)
+            for rows in torch.tensor(members).split(chunk_length(40 * height * width, self.device)):
+                frames, pixel_size = _shrunk(upload(torch.stack(list(select(images, rows))), self.device), shrink)
                 frame, eyes, certainty = self.cascade.scan(frames)
-                found.append(
-                    (frame.new_tensor(rows)[frame], (eyes + 0.5) * eyes.new_tensor(pixel_size) - 0.5, certainty)
-                )
+                found.append((rows[frame], resize_points(eyes, torch.tensor(pixel_size)), certainty))
         return Candidates(*map(torch.cat, zip(*found, strict=True)))
 
     def _verify(self, images: Images, proposed: Candidates) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         # A face that fills its image has no outline for the cascade, so the whole image is always a candidate.
-        sides = proposed.eyes.new_tensor([image.shape[:0:-1] for image in images])
+        sides = torch.from_numpy(sizes_and_kinds(images)[0].astype(np.float32))
         half = sides.amin(1, keepdim=True) * sides.new_tensor([0.21, 0])
         middle = sides * sides.new_tensor([0.5, 0.4])
-        frame = torch.cat([proposed.frame, torch.arange(len(images), device=self.device)])
+        frame = torch.cat([proposed.frame, torch.arange(len(images))])
         eyes = rough = torch.cat([proposed.eyes, torch.stack([middle - half, middle + half], 1)])
         for refine, final in ((self.aligner.coarse.refine, False), (self._finish, True)):
             if not len(frame):
@@ -147,19 +145,20 @@ def _shrunk(images: Tensor, shrink: float) -> tuple[Tensor, Sequence[float]]:
 
 
 def _shadowed(frame: Tensor, eyes: Tensor, confidence: Tensor, final: bool) -> Tensor:
-    """(M,) whether each face, of faces sorted by confidence, repeats an earlier one or is a part of a larger one."""
-    middle, size, order = eyes.mean(1), eye_distance(eyes), torch.arange(len(frame), device=frame.device)
+    """(M,) whether each face, in the order of `Detections`, repeats an earlier one or is a part of a larger one."""
+    middle, size, order = eyes.mean(1), eye_distance(eyes), torch.arange(len(frame))
     shadowed = [frame.new_empty(0, dtype=torch.bool)]
-    for rows in order.split(512):
-        apart = (middle[rows, None] - middle).norm(dim=-1) / size[rows, None].maximum(size)
-        ratio = size / size[rows, None]
+    for rows in order.split(128) if len(order) else ():
+        peers = order[(frame >= frame[rows[0]]) & (frame <= frame[rows[-1]])]
+        apart = (middle[rows, None] - middle[peers]).norm(dim=-1) / size[rows, None].maximum(size[peers])
+        ratio = size[peers] / size[rows, None]
         beaten = (
             (apart < (0.8 if final else 0.25))
             & (ratio.log().abs() < (0.7 if final else 0.25))
-            & (order < rows[:, None])
+            & (peers < rows[:, None])
         )
         if final:
-            larger_wins = confidence > confidence[rows, None] - 0.05
+            larger_wins = confidence[peers] > confidence[rows, None] - 0.05
             beaten |= (apart < 1.3) & (ratio.log() >= 0.7) & larger_wins
-        shadowed.append((beaten & (frame == frame[rows, None])).any(1))
+        shadowed.append((beaten & (frame[peers] == frame[rows, None])).any(1))
     return torch.cat(shadowed)

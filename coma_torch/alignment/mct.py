@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from coma_torch.alignment.base import Aligner, Alignment
-from coma_torch.devices import chunk_length
+from coma_torch.devices import chunk_length, download
 from coma_torch.errors import require
 from coma_torch.geometry.frames import move_marks, pose_offsets
 from coma_torch.geometry.templates import TEMPLATES, Template
@@ -35,10 +36,15 @@ class Space:
         marks = tuple((x + self.reach, y + self.reach) for x, y in self.window.marks)
         return Template(self.window.width + 2 * self.reach, self.window.height + 2 * self.reach, marks)
 
-    def offsets(self, like: Tensor) -> Tensor:
+    @property
+    def offsets(self) -> Tensor:
         """(poses, 2, 2)."""
-        scale, angle = like.new_tensor(self.poses).T
-        return pose_offsets(like.new_zeros(2), scale, angle)
+        return pose_offsets(torch.zeros(2), *torch.tensor(self.poses).T)
+
+    @cached_property
+    def stage(self) -> Stage:
+        """The canvas that holds the region at every pose."""
+        return Stage(self.region, widen(self.region.corners(), self.offsets))
 
 
 def _grid(sizes: Sequence[float], angles: Sequence[float]) -> list[tuple[float, float]]:
@@ -76,14 +82,13 @@ class MctAligner(Aligner):
         self._laid_out: dict[Template, tuple[Tensor, SlidingTables]] = {}
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        eyes, score = self.locate(images, rough_eyes)
-        return Alignment(eyes, torch.sigmoid((self.calibration[0] - score) / self.calibration[1]))
+        return self.locate(images, rough_eyes)[0]
 
-    def locate(self, images: Images, eyes: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, 2, 2) eyes, and the (N,) score of the best window."""
+    def locate(self, images: Images, eyes: Tensor) -> tuple[Alignment, Tensor]:
+        """`refine`, and the (N,) score of the best window."""
         for space in (_COARSE, *_FINE) if self.search == "coarse-to-fine" else (EXHAUSTIVE,):
             scores = self.surface(images, eyes, space)
-            flat, shifts = scores.flatten(1), torch.arange(-space.reach, space.reach + 1, device=eyes.device)
+            flat, shifts = scores.flatten(1), torch.arange(-space.reach, space.reach + 1, device=self.device)
             best, where = flat.min(1, keepdim=True)
             weights = (
                 torch.zeros_like(flat).scatter_(1, where, 1.0) if self.search == "paper" else (best - flat).softmax(1)
@@ -91,16 +96,18 @@ class MctAligner(Aligner):
             weights = weights.view(scores.shape)
             # The eyes are linear in the shift, so each pose needs only its weight and its weighted shift.
             shift = torch.stack([(weights.sum(2) * shifts).sum(-1), (weights.sum(3) * shifts).sum(-1)], -1)
-            posed = move_marks(eyes[:, None], space.offsets(eyes))
+            shift, weight, score, (middle, spread) = download(shift, weights.sum((2, 3)), best[:, 0], self.calibration)
+            posed = move_marks(eyes[:, None], space.offsets)
             moves = (space.window.image_from_crop(posed)[..., :2] * shift[..., None, :]).sum(-1)
-            eyes = (posed * weights.sum((2, 3))[..., None, None] + moves[:, :, None]).sum(1)
-        return eyes, best[:, 0]
+            eyes = (posed * weight[..., None, None] + moves[:, :, None]).sum(1)
+        return Alignment(eyes, torch.sigmoid((middle - score) / spread)), score
 
     def surface(self, images: Images, eyes: Tensor, space: Space = EXHAUSTIVE) -> Tensor:
         """(N, poses, shifts in y, shifts in x): the score of every window of the space."""
-        codes = census_codes(search_crops(images, eyes, space))
+        view = space.stage.view(images, eyes.cpu(), self.device).spread(space.offsets)
+        codes = census_codes(view.crop(space.region)[:, :, 0].transpose(0, 1))
         sliding, side = self._sliding(space.window), 2 * space.reach + 1
-        length = chunk_length(8 * codes.shape[2] * side * (space.window.width + space.window.height), eyes.device)
+        length = chunk_length(8 * codes.shape[2] * side * (space.window.width + space.window.height), self.device)
         return torch.cat([sliding.scores(part) for part in codes.flatten(0, 1).split(length)]).unflatten(
             0, codes.shape[:2]
         )
@@ -110,10 +117,3 @@ class MctAligner(Aligner):
         if window not in self._laid_out or self._laid_out[window][0] is not tables:
             self._laid_out[window] = (tables, SlidingTables(tables))
         return self._laid_out[window][1]
-
-
-def search_crops(images: Images, eyes: Tensor, space: Space) -> Tensor:
-    """(N, poses, H, W): the space's region at each of its poses."""
-    offsets = space.offsets(torch.empty(0))
-    view = Stage(space.region, widen(space.region.corners(), offsets)).view(images, eyes)
-    return view.spread(offsets.to(eyes.device)).crop(space.region)[:, :, 0].transpose(0, 1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from coma_torch.alignment.base import Aligner, Alignment
+from coma_torch.devices import beside, download
 from coma_torch.geometry.frames import eye_distance, transform
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, select, warp
@@ -51,18 +52,24 @@ class Regressor(nn.Module):
         features = self.body(plain[:, 0, :, :, None].permute(0, 3, 1, 2))  # channels last
         output = self.head(features.permute(0, 2, 3, 1).flatten(1)).float()
         moves = output[:, :4].unflatten(1, (2, 2)) * (self.gain * self.template.eye_distance)
-        return moves + moves.new_tensor(self.template.marks), output[:, 4]
+        return moves + beside(moves, self.template.marks), output[:, 4]
 
-    def read(self, images: Images, image_from_crop: Tensor) -> tuple[Tensor, Tensor]:
-        """Like `forward`, but from whole images and to their pixels."""
-        eyes, logits = self(warp(images, image_from_crop, self.template.size, smooth=False))
-        return transform(image_from_crop, eyes), logits
+    def crops(self, images: Images, image_from_crop: Tensor) -> Tensor:
+        """What `forward` takes, on its device."""
+        return warp(images, image_from_crop, self.template.size, smooth=False, device=next(self.parameters()).device)
 
     def refine(self, images: Images, eyes: Tensor) -> Alignment:
-        """One pass. Its result keeps a sane size, whatever the picture shows."""
-        found, logits = self.read(images, self.template.image_from_crop(eyes))
-        sane = (eye_distance(found) / eye_distance(eyes)).log().abs() < 1.1
-        return Alignment(torch.where(sane[:, None, None], found, eyes), logits.sigmoid() * sane)
+        """One pass, from eyes on the host to eyes on the host."""
+        image_from_crop = self.template.image_from_crop(eyes)
+        return self.read(self.crops(images, image_from_crop), image_from_crop, eyes)
+
+    def read(self, crops: Tensor, image_from_crop: Tensor, eyes: Tensor) -> Alignment:
+        """The answer for crops that were cut at these eyes. It keeps a sane size, whatever they show."""
+        in_crop, logits = download(*self(crops))
+        sane = (eye_distance(in_crop) / self.template.eye_distance).log().abs() < 1.1
+        return Alignment(
+            torch.where(sane[:, None, None], transform(image_from_crop, in_crop), eyes), logits.sigmoid() * sane
+        )
 
     def folded(self) -> "Regressor":
         """A copy for inference, with each batch normalisation folded into its convolution."""
@@ -112,7 +119,7 @@ class NetAligner(Aligner):
 
     def _by_size(self, images: Images, near_eyes: Tensor) -> Alignment:
         eyes, confidence = torch.empty_like(near_eyes), near_eyes.new_empty(len(near_eyes))
-        small = (2 * eye_distance(near_eyes) < TINY_BELOW).cpu()
+        small = 2 * eye_distance(near_eyes) < TINY_BELOW
         for regressor, chosen in ((self.fine, ~small), (self.tiny or self.fine, small)):
             if chosen.all():
                 return regressor.refine(images, near_eyes)

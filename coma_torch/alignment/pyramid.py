@@ -65,7 +65,7 @@ class Pyramid:
 
     def eyes(self, level: Tensor, cells: Tensor) -> Tensor:
         """(M, 2, 2) the eyes, in the frame, of the windows at (M, 2) cells (x, y) of their (M,) levels."""
-        corners, sizes = (table.to(cells.device)[level][:, None] for table in (self.corners, self.pixel_sizes))
+        corners, sizes = self.corners[level, None], self.pixel_sizes[level, None]
         return (cells[:, None] * STRIDE + sizes.new_tensor(WINDOW.marks) - corners + 0.5) * sizes - 0.5
 
 

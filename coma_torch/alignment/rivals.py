@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.base import Aligner, Alignment
+from coma_torch.devices import beside
 from coma_torch.errors import missing_extra
 from coma_torch.geometry.frames import transform
 from coma_torch.geometry.templates import Template
@@ -27,7 +28,7 @@ class EyeDetector(Aligner):
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
         matrix = self.chip.image_from_crop(rough_eyes)
-        eyes = transform(matrix, self.eyes_in(warp(images, matrix, self.chip.size)))
+        eyes = transform(matrix, self.eyes_in(warp(images, matrix, self.chip.size, device=self.device)).cpu())
         found = ~eyes.isnan().flatten(1).any(1)
         return Alignment(torch.where(found[:, None, None], eyes, rough_eyes), found.float())
 
@@ -57,7 +58,7 @@ class HaarAligner(EyeDetector):
                 if len(boxes):
                     x, y, width, height = boxes[np.argmax(votes)]
                     eyes[i, side] = left + x + (width - 1) / 2, y + 0.62 * height  # these boxes include the brow
-        return chips.new_tensor(eyes)
+        return torch.from_numpy(eyes).float()
 
 
 class EdgeAligner(EyeDetector):
@@ -67,7 +68,7 @@ class EdgeAligner(EyeDetector):
     chip = Template(64, 32, ((17.5, 16), (45.5, 16)))
 
     def eyes_in(self, chips: Tensor) -> Tensor:
-        sobel = chips.new_tensor([[-1, -2, -1], [0, 0, 0], [1, 2, 1]])
+        sobel = beside(chips, [[-1, -2, -1], [0, 0, 0], [1, 2, 1]])
         strength = F.conv2d(F.pad(chips, [1] * 4, mode="replicate"), torch.stack([sobel, sobel.T])[:, None]).norm(
             dim=1, keepdim=True
         )

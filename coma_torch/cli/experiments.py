@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coma_torch.alignment.finding import with_eyes
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.cli.config import resolved
 from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces

@@ -1,4 +1,4 @@
-"""Batched degradations of (N, 1, H, W) grey images in 0..1, on any device. Eyes are (N, 2, 2)."""
+"""Batched degradations of (N, 1, H, W) grey images in 0..1, on any device. Eyes are (N, 2, 2), on the host."""
 
 import io
 import math
@@ -10,16 +10,18 @@ from kornia.geometry.transform import remap
 from PIL import Image, JpegImagePlugin
 from torch import Tensor
 
+from coma_torch.devices import upload
 from coma_torch.geometry.frames import face_eyes, similarity
 
 
 class Dice:
-    """Seeded random numbers on one device."""
+    """Seeded random numbers on one device. `host` draws on the CPU, where the eyes are kept."""
 
     def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
         self.device = torch.device(device)
         self._on_device = torch.Generator(self.device).manual_seed(seed)
         self._on_host = torch.Generator().manual_seed(seed + 1)
+        self.host = self if self.device.type == "cpu" else Dice(seed + 2)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._on_device, device=self.device) * (high - low) + low
@@ -59,7 +61,7 @@ def _jpeg_constants() -> tuple[Tensor, Tensor]:
 
 def compress(images: Tensor, quality: Tensor) -> Tensor:
     """What baseline JPEG does at each (N,) quality in 1..100."""
-    dct, table = (constant.to(images.device) for constant in _jpeg_constants())
+    dct, table = (upload(constant, images.device) for constant in _jpeg_constants())
     steps = table * torch.where(quality < 50, 50 / quality, 2 - quality / 50)[:, None, None]
     steps = (steps + 0.5).floor().clamp(1, 255) / 255
     height, width = images.shape[2:]
@@ -95,7 +97,7 @@ def relight(images: Tensor, dice: Dice) -> Tensor:
 
 def _face_coordinates(images: Tensor, eyes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each pixel's x and y in the face frame, and the (N, 1, 1, 1) size of a pixel there."""
-    matrix = similarity(eyes, face_eyes(eyes))[:, None, None, None]
+    matrix = upload(similarity(eyes, face_eyes(eyes)), images.device)[:, None, None, None]
     y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
     u, v = (row[..., 0] * x + (row[..., 1] * y[:, None] + row[..., 2]) for row in matrix.unbind(-2))
     return u, v, matrix[..., 0].norm(dim=-1)
@@ -128,15 +130,15 @@ def occlude(images: Tensor, eyes: Tensor, dice: Dice) -> Tensor:
 
 def turn_heads(images: Tensor, eyes: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
     """Slide the middle of each face sideways and up or down against its outline. Returns the moved eyes too."""
-    turn = dice.normal(1, len(images), 2).clamp(-2, 2) * eyes.new_tensor([0.11, 0.05])
+    turn = dice.host.normal(1, len(images), 2).clamp(-2, 2) * eyes.new_tensor([0.11, 0.05])
     distance = (eyes[:, 1] - eyes[:, 0]).norm(dim=1, keepdim=True)
     centre = eyes.mean(1) + distance * eyes.new_tensor([0, 0.3])
 
     def source(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        reach = distance[..., None]
-        across, down = (x - centre[:, :1, None]) / reach, (y - centre[:, 1:, None]) / reach
+        reach, middle, slide = (upload(part[..., None], x.device) for part in (distance, centre, turn))
+        across, down = (x - middle[:, :1]) / reach, (y - middle[:, 1:]) / reach
         depth = torch.exp(-1.1 * across**2) * (torch.exp(-0.4 * down**2) * reach)
-        return x - depth * turn[:, :1, None], y - depth * turn[:, 1:, None]
+        return x - depth * slide[:, :1], y - depth * slide[:, 1:]
 
     moved = eyes
     for _ in range(5):  # a fixed point: the place whose source is the old eye
@@ -148,9 +150,10 @@ def turn_heads(images: Tensor, eyes: Tensor, dice: Dice) -> tuple[Tensor, Tensor
 def cut_off(images: Tensor, eyes: Tensor, dice: Dice) -> Tensor:
     """End each picture close to its face, and repeat the border from there, as a warp would."""
     distance = (eyes[:, 1] - eyes[:, 0]).norm(dim=1, keepdim=True)
-    low = eyes.amin(1) - distance * (dice.uniform(0.1, 1.2, len(eyes), 2) + eyes.new_tensor([0, 0.2]))
-    high = eyes.amax(1) + distance * (dice.uniform(0.1, 1.2, len(eyes), 2) + eyes.new_tensor([0, 0.9]))
+    low = eyes.amin(1) - distance * (dice.host.uniform(0.1, 1.2, len(eyes), 2) + eyes.new_tensor([0, 0.2]))
+    high = eyes.amax(1) + distance * (dice.host.uniform(0.1, 1.2, len(eyes), 2) + eyes.new_tensor([0, 0.9]))
+    low, high = upload(torch.stack([low, high]).long(), images.device)
     y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
-    x = x.clamp(low[:, :1].long(), high[:, :1].long()).clamp(0, len(x) - 1)
-    y = y.clamp(low[:, 1:].long(), high[:, 1:].long()).clamp(0, len(y) - 1)
+    x = x.clamp(low[:, :1], high[:, :1]).clamp(0, len(x) - 1)
+    y = y.clamp(low[:, 1:], high[:, 1:]).clamp(0, len(y) - 1)
     return images.gather(3, x[:, None, None].expand_as(images)).gather(2, y[:, None, :, None].expand_as(images))

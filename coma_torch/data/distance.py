@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coma_torch.data.degrade import Dice
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
-from coma_torch.geometry.warp import as_float, gaussian_blur
+from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.ops.resample import area_shrink
 
 WIDTHS = (53, 28, 13)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Aligner
 from coma_torch.alignment.catalogue import load_aligner, load_detector
-from coma_torch.alignment.finding import find_eyes, with_eyes
+from coma_torch.alignment.finding import find_eyes
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.data.distance import WIDTHS
 from coma_torch.data.faces import Faces
 from coma_torch.errors import require

@@ -12,7 +12,7 @@ from torch import Tensor
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import at_width
 from coma_torch.data.faces import Faces
-from coma_torch.devices import full_precision
+from coma_torch.devices import download, full_precision, upload
 from coma_torch.distributed import gather, share
 from coma_torch.evaluation.checkpoint import Checkpoint
 from coma_torch.evaluation.metrics import WORST_RANK, ranks
@@ -48,7 +48,7 @@ class Job:
     def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Callable[[int], Any] = int) -> Measures:
         """Score one staged chunk, with its (N,) own people and (N, M) impostors. Results stay on the device."""
         model, enrolled, faces = self.recognizer, self.enrolled, view.shape[1]
-        view = view.spread(self.settings.to(model.device))
+        view = view.spread(self.settings)
         length = settings_per_step(view, model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0))
         parts: list[Measures] = []
         aligned = None
@@ -121,7 +121,8 @@ class Job:
                     measured = {"rank": torch.where(hits, 1, WORST_RANK).byte()}
                     advance(hits.numel())
                 else:
-                    measured = _to_host(self.measure(view, own[chunk].to(device), impostors[chunk].to(device), advance))
+                    measured = self.measure(view, upload(own[chunk], device), upload(impostors[chunk], device), advance)
+                    measured = dict(zip(measured, download(*measured.values()), strict=True))
                 keep(chunk, measured)
                 if checkpoint:
                     checkpoint.write(chunk, measured)
@@ -129,16 +130,6 @@ class Job:
             for chunk in their_chunks if theirs is not outcomes else ():
                 keep(chunk, {name: values[:, chunk] for name, values in theirs.items()})
         return outcomes
-
-
-def _to_host(measures: Measures) -> Measures:
-    """Move a chunk's results in one transfer."""
-    if next(iter(measures.values())).is_cpu:
-        return measures
-    pieces = (
-        torch.cat([t.flatten().float() for t in measures.values()]).cpu().split([t.numel() for t in measures.values()])
-    )
-    return {name: piece.view(t.shape).to(t.dtype) for (name, t), piece in zip(measures.items(), pieces, strict=True)}
 
 
 def _distant(images: list[Tensor], marks: Tensor, width: float, seed: int) -> tuple[list[Tensor], Tensor]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.finding import with_eyes
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.data.faces import Faces, seen_before
 from coma_torch.data.pairs import Pairs
 from coma_torch.errors import require

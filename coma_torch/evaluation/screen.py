@@ -95,7 +95,7 @@ class Screen:
         def beaten(crops: Tensor) -> Tensor:
             scores = torch.baddbmm(bias, vectors, crops.permute(1, 2, 0))  # (N, count, S)
             lead = scores.masked_fill(is_own, -torch.inf).amax(1) - scores.masked_fill(~is_own, -torch.inf).amax(1)
-            return lead.T > _CLEAR * self.gain
+            return _CLEAR * self.gain < lead.T
 
         return beaten
 

@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from coma_torch.devices import beside, upload
 from coma_torch.geometry.frames import EYE_DISTANCE, face_eyes, from_face, invert, move_marks, transform
+from coma_torch.geometry.pixels import as_float, gaussian_blur, sample
 from coma_torch.geometry.templates import Template
-from coma_torch.geometry.warp import Images, as_float, gaussian_blur, sample, warp
+from coma_torch.geometry.warp import Images, warp
 
 _OVERSAMPLING = 2  # keeps the blur of a second bilinear pass well below that of the first
 
@@ -44,18 +46,17 @@ class Stage:
         return 4 * self.channels * self.size[0] * self.size[1]
 
     def view(self, images: Images, marks: Tensor, device: torch.device | None = None) -> "View":
-        """Stage images by their (N, K, 2) marks. The view has one setting: the marks as given."""
+        """Stage images by their (N, K, 2) marks on the host. The view has one setting: the marks as given."""
         marks = marks[:, : len(self.template.marks)]
         by_crop = self.template.image_from_crop(marks)
-        origin = self.origin.to(marks.device)
-        matrix = torch.cat([by_crop[..., :2] / self.oversampling, transform(by_crop, origin[None]).mT], -1)
+        matrix = torch.cat([by_crop[..., :2] / self.oversampling, transform(by_crop, self.origin[None]).mT], -1)
         pixels = warp(images, matrix, self.size, self.channels, oversampling=self.oversampling, device=device)
         if marks.shape[1] == 2:
-            on_canvas = ((marks.new_tensor(self.template.marks[:2]) - origin) * self.oversampling)[None]
+            on_canvas = ((beside(marks, self.template.marks[:2]) - self.origin) * self.oversampling)[None]
         else:
             on_canvas = transform(invert(matrix), marks)
         px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE
-        return View(_Canvas(pixels, px_per_unit), on_canvas[None].to(pixels.device))
+        return View(_Canvas(pixels, px_per_unit), upload(on_canvas[None], pixels.device))
 
 
 class _Canvas:
@@ -86,11 +87,11 @@ class View:
 
     def moved(self, offsets: Tensor) -> "View":
         """The view with its eyes moved by (2, 2) offsets, or by (S, N, 2, 2) for each setting and face."""
-        return View(self._canvas, move_marks(self._marks, offsets))
+        return View(self._canvas, move_marks(self._marks, upload(offsets, self.device)))
 
     def spread(self, offsets: Tensor) -> "View":
         """The view with each setting replaced by M, one for each of the (M, K, 2) offsets."""
-        return View(self._canvas, move_marks(self._marks[:, None], offsets[:, None]).flatten(0, 1))
+        return View(self._canvas, move_marks(self._marks[:, None], upload(offsets, self.device)[:, None]).flatten(0, 1))
 
     def split(self, length: int) -> list["View"]:
         """Views of at most `length` settings each."""
@@ -119,7 +120,7 @@ class View:
     def _sample(self, template: Template) -> Tensor:
         pixels, matrices = self._canvas.pixels, template.image_from_crop(self._marks)
         (settings, faces), owners = self.shape, matrices.shape[1]
-        x, y = template.pixels.to(pixels.device).T.contiguous()
+        x, y = upload(template.pixels.T.contiguous(), pixels.device)
         if owners == 1 and pixels.device.type == "cpu" and faces >= 8 and settings > 1:
             return _sample_shared(self._canvas, matrices[:, 0], x, y).unflatten(1, (faces, -1))
         stacked = pixels.reshape(owners, -1, *pixels.shape[2:])  # faces that share a grid ride as channels

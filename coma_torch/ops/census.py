@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coma_torch.devices import chunk_length
 from coma_torch.errors import require
 
 CODES = 511
@@ -30,8 +31,11 @@ def census(images: Any) -> Tensor:
         images.ndim >= 2 and min(images.shape[-2:]) >= 3, f"census needs 3x3 pixels or more, not {tuple(images.shape)}."
     )
     if images.is_floating_point() and images.numel():
-        require(-0.5 <= images.min() <= images.max() <= 1.5, "census takes floats in 0..1, or integer grey levels.")
-    return census_codes(images)
+        low, high = torch.stack(images.detach().aminmax()).tolist()
+        require(low >= -0.5 and high <= 1.5, "census takes floats in 0..1, or integer grey levels.")
+    height, width = images.shape[-2:]
+    parts = images.reshape(-1, height, width).split(chunk_length(24 * height * width, images.device))
+    return torch.cat([census_codes(part) for part in parts]).view(*images.shape[:-2], height - 2, width - 2)
 
 
 def census_codes(images: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.finding import with_eyes
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.data.faces import Faces
-from coma_torch.devices import chunk_length, full_precision
+from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.distributed import agreed, share
 from coma_torch.errors import require
 from coma_torch.geometry.templates import Template
@@ -152,7 +152,7 @@ class Learner(Recognizer):
 
     def remember(self, faces: Faces) -> None:
         """End a fit on these faces."""
-        self.fingerprints, self.fit_notes = faces.fingerprints().to(self.device), faces.notes
+        self.fingerprints, self.fit_notes = upload(faces.fingerprints(), self.device), faces.notes
 
 
 def best_entries(features: Tensor, entries: Tensor) -> Tensor:
@@ -202,7 +202,7 @@ class Fitting:
             view = self._kept.get(index) or self.stage.view(next(self._stream)[1], self.faces.marks[chunk], device)
             if 2 * len(self.faces) * self.stage.face_bytes <= _KEPT_BYTES:
                 self._kept[index] = view
-            self._pass.update(view, self.labels[chunk].to(device))
+            self._pass.update(view, upload(self.labels[chunk], device))
 
     @torch.no_grad()
     def finish(self) -> None:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
+from coma_torch.devices import download
 from coma_torch.distributed import gather
 from coma_torch.errors import require
 from coma_torch.geometry.templates import TEMPLATES
@@ -106,7 +107,8 @@ class Composite(Learner):
         people = max(2, len(faces.people) * _MOST_FACES // len(faces))
 
         def collect(view: View, labels: Tensor) -> None:
-            kept.append((self._measures(view)[labels < people].cpu(), labels[labels < people].cpu()))
+            measures, labels = download(self._measures(view), labels)
+            kept.append((measures[labels < people], labels[labels < people]))
 
         def judge() -> None:
             measures, labels = map(torch.cat, zip(*gather(kept), strict=True))

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from coma_torch.devices import upload
 from coma_torch.errors import InputError, require
 from coma_torch.files import PathLike
 from coma_torch.geometry.offsets import star_offsets
@@ -119,7 +120,7 @@ class Embedder(Recognizer):
 
     def embed(self, view: View) -> Tensor:
         crops = view.crop(self.template, self.channels).flatten(0, 1)
-        crops = crops * self.template.mask.to(crops.device) if self.template.masked else crops
+        crops = crops * upload(self.template.mask, crops.device) if self.template.masked else crops
         crops = crops.flip(1) if self.colour == "bgr" else crops
         if (span := self.value_range) != (0, 1):
             crops = crops * (span[1] - span[0]) + span[0]
@@ -128,10 +129,7 @@ class Embedder(Recognizer):
             parts = [self._call(batch, length) for batch in crops.split(length)]
         require(len({part.shape[1] for part in parts}) == 1, f"{self.name} returned embeddings of different lengths.")
         features = torch.cat(parts)
-        if features.device.type != "meta":
-            require(
-                features.isfinite().all(), f"{self.name} returned NaN or infinity. Check its value range and weights."
-            )
+        require(features.isfinite().all(), f"{self.name} returned NaN or infinity. Check its value range and weights.")
         return unit_length(features).unflatten(0, view.shape)
 
     def _call(self, crops: Tensor, length: int) -> Tensor:

@@ -1,6 +1,5 @@
 """`Gallery`: enrol people once, and name the faces in new images."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,26 +9,24 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.detector import Detector
-from coma_torch.alignment.finding import check_marks, find_eyes, shipped_detector, with_eyes
+from coma_torch.alignment.finding import shipped_detector
+from coma_torch.alignment.marking import subjects, with_eyes
 from coma_torch.data.faces import Faces, seen_before
 from coma_torch.data.load import load_faces
 from coma_torch.data.manifest import BOX, manifest_table
 from coma_torch.distributed import gather
 from coma_torch.errors import refuse, require
 from coma_torch.files import PathLike
-from coma_torch.geometry.frames import eye_distance
 from coma_torch.model import Model
 from coma_torch.recognition import strangers
-from coma_torch.recognition.base import TIE, Recognizer, best_entries
+from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.gallery import enrol, score_faces
-from coma_torch.recognition.remedies import PerturbedGallery, Recrop, Retune
+from coma_torch.recognition.judge import Judge
+from coma_torch.recognition.remedies import Recrop, Retune
 from coma_torch.recognition.robust import Robust
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_SHARP_WIDTH = 45.0  # a face this wide needs no blurred gallery entry
-_PSEUDO_PROBES = 128
 
 
 @dataclass(frozen=True)
@@ -78,11 +75,9 @@ class Gallery(Model):
         self.recognizer, self.names = Robust() if recognizer is None else recognizer, list(names)
         self.register_buffer("entries", torch.empty(0))  # (K, G, D)
         self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
-        self.register_buffer(
-            "rehearsed", torch.empty(0)
-        )  # the strangers' mean and spread, where entries cannot show it
+        self.register_buffer("rehearsed", torch.empty(0))  # the strangers' level, where entries cannot show it
         self.to(self.recognizer.device)
-        self._cache: dict[object, Any] = {}
+        self._judge: Judge | None = None
 
     @property
     def people(self) -> list[str]:
@@ -116,12 +111,11 @@ class Gallery(Model):
         if not self.recognizer.shipped and not (len(self.rehearsed) and self.rehearsed.isfinite().all()):
             learnt = bool(seen_before(faces.fingerprints(), self.recognizer.trained_on).any())
             if learnt or any(isinstance(part, Recrop | Retune) for part in self.recognizer.modules()):
-                self.rehearsed = strangers.rehearse(self.recognizer, faces, (train or faces) if learnt else None).to(
-                    self.device
-                )
+                refitted_on = (train or faces) if learnt else None
+                self.rehearsed = strangers.rehearse(self.recognizer, faces, refitted_on).to(self.device)
         self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
         self.fingerprints = torch.cat([self.fingerprints, faces.fingerprints().to(self.device)])
-        self.names, self._cache = self.names + faces.identities, {}
+        self.names = self.names + faces.identities
         return faces
 
     def _new_only(self, faces: Faces) -> Faces:
@@ -145,7 +139,7 @@ class Gallery(Model):
         refuse([f"{name!r} is not enrolled." for name in names if name not in self.names])
         kept = [i for i, name in enumerate(self.names) if name not in names]
         self.entries, self.fingerprints = self.entries[:, kept], self.fingerprints[kept]
-        self.names, self._cache = [self.names[i] for i in kept], {}
+        self.names = [self.names[i] for i in kept]
         return self
 
     @torch.no_grad()
@@ -169,25 +163,21 @@ class Gallery(Model):
         """
         require(self.names, "Nobody is enrolled.")
         require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
+        judge = self._current_judge()
         require(
-            threshold is not None or self._level(0),
-            f"{len(self.people)} people are too few to show how strangers score under {self.recognizer.name}. "
+            threshold is not None or judge.level(),
+            f"{judge.people} people are too few to show how strangers score under {self.recognizer.name}. "
             "Enrol four or more, give a threshold, or use the default recognizer.",
         )
-        faces = (
-            images
-            if isinstance(images, Faces)
-            else load_faces(images)
-            if boxes is None
-            else Faces.from_images(images, boxes=boxes)
-        )
-        faces, row = self._with_eyes(faces, every_face, detector, progress)
+        faces = load_faces(images) if boxes is None and not isinstance(images, Faces) else images
+        faces = faces if isinstance(faces, Faces) else Faces.from_images(images, boxes=boxes)
+        faces, row = subjects(faces, detector or shipped_detector(self.device), every_face, progress)
         marked = faces.marked
         best, scores, similarities = torch.zeros(len(faces), dtype=torch.long), *torch.full((2, len(faces)), torch.nan)
         clear = torch.zeros(len(faces), dtype=torch.bool)
         if marked.any():
             parts = gather(
-                [self._judge(*scored) for scored in score_faces(self.recognizer, faces[marked], self.entries, progress)]
+                [judge(*scored) for scored in score_faces(self.recognizer, faces[marked], self.entries, progress)]
             )
             best[marked], scores[marked], similarities[marked], clear[marked] = map(torch.cat, zip(*parts, strict=True))
         accepted = clear & (
@@ -197,57 +187,11 @@ class Gallery(Model):
         identities = [name if named else "" for name, named in zip(nearest, accepted.tolist(), strict=True)]
         return Identified(faces, identities, nearest, scores, similarities, row)
 
-    def _with_eyes(
-        self, faces: Faces, every_face: bool, detector: Detector | None, progress: bool
-    ) -> tuple[Faces, Tensor]:
-        check_marks(faces, self.device)
-        given, missing = faces.marked.nonzero()[:, 0], (~faces.marked).nonzero()[:, 0]
-        if not len(missing):
-            return faces, given
-        detector = detector or shipped_detector(self.device)
-        found = find_eyes(faces[missing], detector.aligner, detector=detector, every_face=every_face, progress=progress)
-        row, order = torch.cat([given, missing[found.row]]).sort(stable=True)
-        marks = faces.marks[row]
-        marks[:, :2] = torch.cat([faces.eyes[given], found.faces.eyes])[order]
-        located = replace(faces[row], marks=marks, boxes=torch.cat([faces.boxes[given], found.faces.boxes])[order])
-        return located.noting(f"{len(missing)} images had no marks, so the net aligner looked for their eyes."), row
-
-    def _judge(self, cosines: Tensor, eyes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Each probe's best gallery face, its score and cosine, and whether no other person ties with it."""
-        person, people = self._person()
-        widths = [_SHARP_WIDTH, *(self.recognizer.widths if isinstance(self.recognizer, PerturbedGallery) else ())]
-        sharpness = (2 * eye_distance(eyes)[:, None] / torch.tensor(widths)).log().abs().argmin(1)
-        scores = cosines.clone()
-        for kind in sharpness.unique().tolist():
-            if level := self._level(kind and kind - len(widths)):
-                scores[sharpness == kind] = strangers.standard_scores(cosines[sharpness == kind], level, person, people)
-        score, best = scores.max(1, keepdim=True)
-        similarity = cosines.gather(1, best)
-        tied = (((cosines - similarity).abs() < TIE) & (scores >= score - 1e-3) & (person != person[best])).any(1)
-        return best[:, 0].cpu(), score[:, 0].cpu(), similarity[:, 0].cpu(), ~tied.cpu()
-
-    def _person(self) -> tuple[Tensor, int]:
-        if "person" not in self._cache:
-            position = {name: i for i, name in enumerate(self.people)}
-            self._cache["person"] = torch.tensor([position[name] for name in self.names]), len(position)
-        return self._cache["person"][0].to(self.device), self._cache["person"][1]
-
-    def _level(self, entry: int) -> strangers.Level | None:
-        """The strangers' level for probes that look like this entry of the gallery's faces: sharp, or blurred."""
-        if (key := (entry, self.device)) not in self._cache:
-            person, people = self._person()
-            if len(self.rehearsed):
-                mean, spread = self.rehearsed.tolist()
-                self._cache[key] = (
-                    strangers.Level(mean, spread, self.rehearsed.new_zeros(())) if math.isfinite(mean) else None
-                )
-            else:
-                rows = slice(None, None, -(-len(person) // _PSEUDO_PROBES))
-                cosines = best_entries(self.entries[entry, rows], self.entries.transpose(0, 1))
-                prior = strangers.SHIPPED_PRIOR if self.recognizer.shipped else None
-                self._cache[key] = strangers.level_of(cosines, person[rows, None] != person, people, prior)
-        level: strangers.Level | None = self._cache[key]
-        return level
+    def _current_judge(self) -> Judge:
+        """A judge of the entries as they are now. Adding, removing and moving to a device each replace them."""
+        if self._judge is None or self._judge.entries is not self.entries:
+            self._judge = Judge(self.recognizer, self.entries, self.names, self.rehearsed)
+        return self._judge
 
 
 def _named(faces: Faces, names: Sequence[str] | str | None) -> Faces:

@@ -10,6 +10,7 @@ from coma_torch.alignment.base import CONFIDENT, Aligner
 from coma_torch.alignment.catalogue import load_aligner
 from coma_torch.data.distance import blur_at_width
 from coma_torch.data.faces import Faces
+from coma_torch.devices import upload
 from coma_torch.errors import require
 from coma_torch.geometry.frames import eye_error, offsets_between
 from coma_torch.geometry.offsets import as_offsets, star_offsets
@@ -88,7 +89,7 @@ class PerturbedGallery(Remedy):
         return widen(super().window(role), self.offsets) if role == "gallery" else super().window(role)
 
     def enrol(self, view: View) -> Tensor:
-        views = [view, *map(view.moved, self.offsets.to(self.device))]
+        views = [view, *map(view.moved, self.offsets)]
         entries = [self.base.enrol(each) for each in views]
         return torch.cat(entries + [self.base.enrol(view.blurred(blur_at_width(width))) for width in self.widths], 1)
 
@@ -111,7 +112,7 @@ class Recrop(Remedy):
 
     def compare(self, probes: Probes, entries: Tensor) -> Tensor:
         scores = self.base.compare(probes, entries)
-        for offset in self.offsets.to(self.device):
+        for offset in self.offsets:
             torch.maximum(scores, self.base.compare(self.base.read(probes.view.moved(offset)), entries), out=scores)
         return scores
 
@@ -141,7 +142,7 @@ class Retune(Remedy):
         return widen(super().window(role), extremes) if role == "probe" else super().window(role)
 
     def compare(self, probes: Probes, entries: Tensor) -> Tensor:
-        scores, steps = self.base.compare(probes, entries), star_offsets(self._STEP).to(self.device)
+        scores, steps = self.base.compare(probes, entries), upload(star_offsets(self._STEP), self.device)
         around = torch.stack([self.base.embed(probes.view.moved(step)) for step in steps], -2)
         tangents = (around[..., :4, :] - around[..., 4:, :]) / 2  # (S, N, 4, D)
         gram = tangents @ tangents.mT
@@ -183,7 +184,7 @@ class Realign(Remedy):
 
     def _realigned(self, view: View) -> View:
         crops = view.crop(self.context, 1).flatten(0, 1)
-        given = crops.new_tensor(self.context.marks).expand(len(crops), 2, 2)
+        given = torch.tensor(self.context.marks).expand(len(crops), 2, 2)
         found = self.aligner.align_from(crops, given)
         offsets = offsets_between(given, found.eyes)
         trusted = (found.confidence >= CONFIDENT) & (eye_error(offsets) < self._FARTHEST)

@@ -113,7 +113,7 @@ class Discriminant(Subspace):
     def virtual_samples(self, view: View) -> Iterator[View]:
         """The views that LDA learns from."""
         length = settings_per_step(view, self.crop_bytes)
-        return (view.spread(offsets) for offsets in self.offsets.to(self.device).split(length))
+        return (view.spread(offsets) for offsets in self.offsets.split(length))
 
     def passes(self, faces: Faces) -> Iterator[Pass]:
         faces.require_identities("training")

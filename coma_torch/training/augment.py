@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from coma_torch.devices import full_precision
+from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.errors import require
 from coma_torch.geometry.frames import move_marks, resize_points, similarity
 from coma_torch.geometry.offsets import ErrorModel, Jitter
+from coma_torch.geometry.pixels import sample
 from coma_torch.geometry.templates import Template, as_template
-from coma_torch.geometry.warp import sample
 
 
 class RandomMisalignment(nn.Module):
@@ -59,10 +59,12 @@ class RandomMisalignment(nn.Module):
             torch.tensor([width / self.template.width, height / self.template.height]),
         )
         offsets = self.errors.sample(len(batch), generator, len(marks))
-        chosen = (torch.rand(len(batch), 1, 1, 1, generator=generator) < self.p).to(crops.device)
-        matrices = similarity(marks, move_marks(marks, offsets)).to(crops.device)[:, None, None]
+        chosen = upload(torch.rand(len(batch), 1, 1, 1, generator=generator) < self.p, crops.device)
+        matrices = upload(similarity(marks, move_marks(marks, offsets)), crops.device)[:, None, None]
         x, y = torch.arange(width, device=crops.device), torch.arange(height, device=crops.device)[:, None]
+        length, parts = chunk_length(32 * batch[0].numel(), crops.device), []
         with full_precision(crops.device):
-            moved = sample(batch.float(), matrices, x, y)
-        moved = moved if crops.is_floating_point() else moved.round()
-        return torch.where(chosen, moved.to(crops.dtype), batch).view(crops.shape)
+            for some, matrix, moves in zip(*(t.split(length) for t in (batch, matrices, chosen)), strict=True):
+                moved = sample(some.float(), matrix, x, y)
+                parts.append(torch.where(moves, (moved if some.is_floating_point() else moved.round()).to(some), some))
+        return torch.cat(parts).view(crops.shape)

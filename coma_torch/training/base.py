@@ -52,7 +52,7 @@ class Training(pl.LightningModule):
             dice = Dice(width, self.device)
             frames, eyes = self.held_out.shoot(dice, width, min(512, 4 * len(self.held_out.tiles)), harsh=1e-9)
             found = aligner.align_from(frames, random_poses(eyes, dice, 0.1, 0.08, 4))
-            self.record(f"eye_error_{width}px", eye_error(offsets_between(eyes, found.eyes)).mean())
+            self.record(f"eye_error_{width}px", float(eye_error(offsets_between(eyes, found.eyes)).mean()))
 
     def record(self, name: str, value: Tensor | float) -> None:
         """Log a figure once an epoch."""

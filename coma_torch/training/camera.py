@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from coma_torch.data import degrade
 from coma_torch.data.degrade import Dice
+from coma_torch.devices import upload
 from coma_torch.geometry.frames import eye_distance, move_marks, pose_offsets, resize_points
-from coma_torch.geometry.warp import as_float, gaussian_blur, warp
+from coma_torch.geometry.pixels import as_float, gaussian_blur
+from coma_torch.geometry.warp import warp
 from coma_torch.ops.resample import area_shrink
 
 SIDE = 128
@@ -30,7 +32,7 @@ def random_poses(
     eyes: Tensor, dice: Dice, shift: Tensor | float, log_scale: Tensor | float, angle_deg: Tensor | float
 ) -> Tensor:
     """Move (N, 2, 2) eyes by Gaussian errors with these sigmas, which may be (N,). `shift` is in eye distances."""
-    errors = dice.normal(1, 4, len(eyes)).clamp(-3, 3)
+    errors = dice.host.normal(1, 4, len(eyes)).clamp(-3, 3)
     offsets = pose_offsets((errors[:2] * shift * 28).T, (errors[2] * log_scale).exp(), errors[3] * angle_deg)
     return move_marks(eyes, offsets)
 
@@ -40,18 +42,17 @@ class Camera(nn.Module):
 
     Args:
         tiles: (N, 1, 128, 128) uint8, from `face_tiles`.
-        eyes: (N, 2, 2).
+        eyes: (N, 2, 2). They stay on the host, which plans the crops.
         clutter: (M, 1, 128, 128) uint8 with no face.
     """
 
     tiles: Tensor
-    eyes: Tensor
     clutter: Tensor
 
     def __init__(self, tiles: Tensor, eyes: Tensor, clutter: Tensor) -> None:
         super().__init__()
         self.register_buffer("tiles", tiles, persistent=False)
-        self.register_buffer("eyes", eyes.clone(), persistent=False)
+        self.eyes = eyes.clone()
         self.register_buffer("clutter", clutter, persistent=False)
         self.width = 2 * float(eye_distance(eyes).median())
 
@@ -67,8 +68,8 @@ class Camera(nn.Module):
         Returns:
             (faces + clutter, 1, H, W) frames, and the (faces, 2, 2) eyes.
         """
-        chosen = dice.below(len(self.tiles), faces)
-        pictures, eyes = self.tiles[chosen], self.eyes[chosen]
+        chosen = dice.host.below(len(self.tiles), faces)
+        pictures, eyes = self.tiles[upload(chosen, self.tiles.device)], self.eyes[chosen]
         if clutter:
             pictures = torch.cat([pictures, self.clutter[dice.below(len(self.clutter), clutter)]])
         pictures[::2] = pictures[::2].flip(3)

@@ -9,6 +9,7 @@ from coma_torch.alignment.booster import LutBooster
 from coma_torch.alignment.cascade import Cascade, windows_at
 from coma_torch.alignment.pyramid import STRIDE, WINDOW, Pyramid, pyramid
 from coma_torch.data.degrade import Dice
+from coma_torch.devices import upload
 from coma_torch.geometry.frames import eye_distance, invert, similarity, transform
 from coma_torch.geometry.warp import warp
 from coma_torch.ops.census import census_codes
@@ -98,7 +99,7 @@ class CascadeTraining(Training):
 def _rolled(camera: Camera, dice: Dice) -> Camera:
     """The faces as they are, and once more rolled."""
     matrix = similarity(random_poses(camera.eyes, dice, 0, 0.03, 11), camera.eyes)
-    tiles = (warp(camera.tiles, matrix, (SIDE, SIDE)) * 255).round().byte()
+    tiles = (warp(camera.tiles, matrix, (SIDE, SIDE), device=camera.tiles.device) * 255).round().byte()
     eyes = transform(invert(matrix), camera.eyes)
     return Camera(torch.cat([camera.tiles, tiles]), torch.cat([camera.eyes, eyes]), camera.clutter)
 
@@ -113,24 +114,24 @@ def _face_windows(camera: Camera, dice: Dice) -> Tensor:
     width = dice.number(11.5, 15) if dice.number(0, 1) < 0.45 else dice.log_number(14, 56)
     frames, eyes = camera.shoot(dice, width, _SHOT, harsh=0.5)
     layout, codes = _scan(frames)
-    sizes, corners = layout.pixel_sizes.to(eyes.device), layout.corners.to(eyes.device)
+    sizes, corners = layout.pixel_sizes, layout.corners
     level = (eye_distance(eyes)[:, None] / (sizes[:, 0] * WINDOW.eye_distance)).log().abs().argmin(1)
     middle = (eyes.mean(1) + 0.5) / sizes[level] - 0.5 + corners[level]
     cells = ((middle - eyes.new_tensor(WINDOW.marks).mean(0)) / STRIDE).round().long().flip(1)
     cells = cells.clamp(min=0).minimum(cells.new_tensor(layout.owner.shape) - 1)
-    return windows_at(codes, torch.cat([torch.arange(_SHOT, device=eyes.device)[:, None], cells], 1))
+    return windows_at(codes, upload(torch.cat([torch.arange(_SHOT)[:, None], cells], 1), codes.device))
 
 
 def _off_faces(camera: Camera, dice: Dice, width: float, backgrounds: bool) -> tuple[Tensor, Tensor]:
     """The codes of one shot of faces and clutter, and which of its windows show no face."""
     frames, eyes = camera.shoot(dice, width, _SHOT // 4, _SHOT - _SHOT // 4, harsh=0.5)
     layout, codes = _scan(frames)
-    owner = layout.owner.to(eyes.device)
-    cells = torch.cartesian_prod(*(torch.arange(side, device=eyes.device) for side in owner.shape)).flip(1)
+    owner = layout.owner
+    cells = torch.cartesian_prod(*(torch.arange(side) for side in owner.shape)).flip(1)
     seen, distance = layout.eyes(owner.flatten().long(), cells), eye_distance(eyes)[:, None]
     apart = (seen.mean(1) - eyes.mean(1, keepdim=True)).norm(dim=-1) / distance
     off = (apart > 0.7) | ((eye_distance(seen) / distance).log().abs() > 0.6)
     off &= (apart < 1.6) | backgrounds
     valid = (owner >= 0).repeat(len(frames), 1, 1)
     valid[: len(eyes)] &= off.view(-1, *owner.shape)
-    return codes, valid
+    return codes, upload(valid, codes.device)

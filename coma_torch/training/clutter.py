@@ -13,7 +13,8 @@ from coma_torch.data.degrade import Dice
 from coma_torch.data.images import read_image
 from coma_torch.errors import missing_extra
 from coma_torch.geometry.frames import pose_offsets, similarity
-from coma_torch.geometry.warp import as_float, warp
+from coma_torch.geometry.pixels import as_float
+from coma_torch.geometry.warp import warp
 
 # Of scikit-image's other pictures some show people. The rest are kept unseen for the detector's benchmark.
 TRAINING_PICTURES = (

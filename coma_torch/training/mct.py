@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from coma_torch.alignment.booster import Boosting, LutBooster
 from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW, MctAligner
 from coma_torch.data.degrade import Dice
+from coma_torch.devices import upload
 from coma_torch.geometry.frames import eye_error, move_marks, offsets_between
+from coma_torch.geometry.pixels import gaussian_blur, sample
 from coma_torch.geometry.templates import Template
-from coma_torch.geometry.warp import gaussian_blur, sample
 from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import window_scores
 from coma_torch.training.base import Training
@@ -28,8 +29,8 @@ def window_codes(frames: Tensor, eyes: Tensor, window: Template, width: float) -
     step = width / 2 / window.eye_distance
     if step > 1:
         frames = gaussian_blur(frames, frames.new_full((len(frames),), 0.5 * math.sqrt(step**2 - 1)))
-    x, y = window.pixels.to(frames.device).T.contiguous()
-    return census_codes(sample(frames, window.image_from_crop(eyes)[:, :, None], x, y)[:, 0].unflatten(-1, window.size))
+    (x, y), matrices = (upload(t, frames.device) for t in (window.pixels.T.contiguous(), window.image_from_crop(eyes)))
+    return census_codes(sample(frames, matrices[:, :, None], x, y)[:, 0].unflatten(-1, window.size))
 
 
 def _aligned(eyes: Tensor, window: Template, dice: Dice) -> Tensor:
@@ -99,12 +100,12 @@ class MctTraining(Training):
         dice, faces, others = self.dice(-2), [], []
         for width in (13, 20, 28, 53):
             frames, eyes = self.held_out.shoot(dice, width, 48, clutter=48, harsh=0.3)
-            found, scores = aligner.locate(frames, random_poses(eyes.repeat(2, 1, 1), dice, 0.1, 0.08, 4))
+            (found, _), scores = aligner.locate(frames, random_poses(eyes.repeat(2, 1, 1), dice, 0.1, 0.08, 4))
             faces.append(scores[:48][eye_error(offsets_between(eyes, found[:48])) < 0.15])
             others.append(scores[48:])
         if len(good := torch.cat(faces)) > 1:  # midway between the worst good fits and the best non-faces
             middle = (good.quantile(0.97) + torch.cat(others).quantile(0.03)) / 2
-            aligner.calibration = torch.stack([middle, good.std() / 3 + 1e-6])
+            aligner.calibration = torch.stack([middle, good.std() / 3 + 1e-6]).to(self.device)
         return aligner
 
     def _shoot(self, dice: Dice, faces: int, clutter: int = 0) -> tuple[Tensor, Tensor, float]:
@@ -134,8 +135,8 @@ class MctTraining(Training):
             dice = self.dice(-1, shot)
             frames, eyes, width = self._shoot(dice, min(_FACES_PER_SHOT, self.positives - start))
             for found, window, (nearest, farthest) in zip(codes, self.windows, ((2, 14), (5, 20)), strict=True):
-                moves = dice.normal(1, len(eyes), each, 2, 2) + dice.normal(1.2, len(eyes), each, 1, 2)
-                moves *= (dice.log_uniform(nearest, farthest, len(eyes), each) / (28 * eye_error(moves)))[
+                moves = dice.host.normal(1, len(eyes), each, 2, 2) + dice.host.normal(1.2, len(eyes), each, 1, 2)
+                moves *= (dice.host.log_uniform(nearest, farthest, len(eyes), each) / (28 * eye_error(moves)))[
                     ..., None, None
                 ]
                 placed = torch.cat([_aligned(eyes, window, dice)[:, None], move_marks(eyes[:, None], moves)], 1)
@@ -155,7 +156,7 @@ class MctTraining(Training):
             self.windows, self._tables(), self.tunings, ((0.025, 0.11), (0.08, 0.25)), strict=True
         ):
             # The rivals scatter round a centre that is itself off, so their places do not give the answer away.
-            spread, target = dice.log_uniform(low, high, len(eyes)), _aligned(eyes, window, dice)
+            spread, target = dice.host.log_uniform(low, high, len(eyes)), _aligned(eyes, window, dice)
             centre = random_poses(target, dice, spread, 1.2 * spread, 65 * spread).repeat_interleave(_RIVALS, 0)
             spread = spread.repeat_interleave(_RIVALS)
             rivals = random_poses(centre, dice, spread, 1.2 * spread, 65 * spread).unflatten(0, (-1, _RIVALS))

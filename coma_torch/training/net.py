@@ -8,9 +8,10 @@ from torch import Tensor
 
 from coma_torch.alignment.net import COARSE, FINE, NetAligner, Regressor
 from coma_torch.data.degrade import Dice
+from coma_torch.devices import beside, upload
 from coma_torch.geometry.frames import eye_distance, invert, move_marks, pose_offsets, transform
 from coma_torch.geometry.templates import Template
-from coma_torch.geometry.warp import warp
+from coma_torch.geometry.warp import select, warp
 from coma_torch.training.base import Training
 from coma_torch.training.camera import Camera, random_poses
 from coma_torch.training.muon import Muon
@@ -64,6 +65,8 @@ class NetTraining(RegressorTraining):
     Halfway, the network becomes its own teacher, which takes part of the marks' noise out of the targets.
     """
 
+    targets: Tensor
+
     def __init__(
         self,
         camera: Camera,
@@ -88,64 +91,74 @@ class NetTraining(RegressorTraining):
 
     def on_train_epoch_start(self) -> None:
         if self.distillation and self.current_epoch == max(1, self.epochs // 2):
-            self.targets = self.distilled(self.result(), self.distillation)
-        self.camera.eyes = self.targets
+            self.targets = self.distilled(self.result(), self.distillation).to(self.device)
+        self.camera.eyes = self.targets.cpu()
 
     def losses(self, dice: Dice) -> dict[str, Tensor]:
-        shots = [self._shot(dice, dice.log_number(*widths)) for widths in _WIDTHS]
-        coarse_crops, coarse_eyes, fine_crops, fine_eyes = map(torch.cat, zip(*shots, strict=True))
+        faces = max(4, self.batch // len(_WIDTHS))
+        shots = [self.camera.shoot(dice, dice.log_number(*widths), faces, faces // 8 + 1) for widths in _WIDTHS]
+        false_faces = self._false_faces(shots, dice.host)
+        samples = [_samples(*shot, *false, dice.host) for shot, false in zip(shots, false_faces, strict=True)]
+        coarse_crops, coarse_eyes, fine_crops, fine_eyes = map(torch.cat, zip(*samples, strict=True))
         return {
             "coarse_loss": regressor_loss(self.coarse, coarse_crops, coarse_eyes, reach=1.0, good=0.25),
             "fine_loss": regressor_loss(self.fine, fine_crops, fine_eyes),
         }
 
     @torch.no_grad()
-    def _shot(self, dice: Dice, width: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Coarse crops and the eyes in them, then the same for fine crops."""
-        faces = max(4, self.batch // len(_WIDTHS))
-        frames, eyes = self.camera.shoot(dice, width, faces, clutter=faces // 8 + 1)
-        boxes = pose_offsets(
-            dice.uniform(-12, 12, faces, 2), dice.log_uniform(0.6, 1.85, faces), dice.normal(15, faces)
+    def _false_faces(self, shots: list[tuple[Tensor, Tensor]], dice: Dice) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Per shot: the frames, rough eyes and coarse answers of the most face-like random places off the faces."""
+        which, rough = map(
+            torch.stack, zip(*(_off_faces(eyes, len(frames), dice) for frames, eyes in shots), strict=True)
         )
-        rough = torch.where(
-            dice.chance(0.6, faces, 1, 1), move_marks(eyes, boxes), random_poses(eyes, dice, 0.12, 0.12, 7)
-        )
-        spread = torch.where(dice.chance(0.15, faces), 3.0, 1.0)
-        near = random_poses(eyes, dice, 0.045 * spread, 0.05 * spread, 3 * spread)
-
-        which, false_rough, false_near = self._false_faces(frames, eyes, dice)
-        truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), NO_FACE)])
-        frames, truth = torch.cat([frames[:faces], frames[which]]), torch.cat([eyes, truth[which]])
-        return (
-            *training_crops(frames, truth, torch.cat([rough, false_rough]), COARSE, dice),
-            *training_crops(frames, truth, torch.cat([near, false_near]), FINE, dice),
-        )
-
-    def _false_faces(self, frames: Tensor, eyes: Tensor, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
-        """The frames, rough eyes and coarse answers of the most face-like among random places off the faces."""
-        faces, count = len(eyes), len(eyes) // 2
-        on_clutter = faces + dice.below(len(frames) - faces, count)
-        which = torch.where(dice.chance(0.5, count), on_clutter, dice.below(faces, count))
-        direction = F.normalize(dice.normal(1, count, 2), dim=1)
-        scale = dice.log_uniform(0.3, 1.1, count)
-        away = torch.where(scale < 0.45, dice.uniform(0, 55, count), dice.uniform(32, 55, count))
-        rough = move_marks(eyes[which % faces], pose_offsets(direction * away[:, None], scale, dice.normal(8, count)))
-        self.coarse.eval()
-        found = self.coarse.refine(frames[which], rough)
+        matrices = COARSE.image_from_crop(rough)
+        crops = [self.coarse.crops(select(shot[0], w), m) for shot, w, m in zip(shots, which, matrices, strict=True)]
+        found = self.coarse.eval().read(torch.cat(crops), matrices.flatten(0, 1), rough.flatten(0, 1))
         self.coarse.train()
-        hardest = found.confidence.topk(max(1, faces // 8)).indices
-        return which[hardest], rough[hardest], found.eyes[hardest]
+        hardest = found.confidence.view(which.shape).topk(max(1, which.shape[1] // 4)).indices
+        return [
+            (which[i, rows], rough[i, rows], found.eyes.view(rough.shape)[i, rows]) for i, rows in enumerate(hardest)
+        ]
+
+
+def _off_faces(eyes: Tensor, frames: int, dice: Dice) -> tuple[Tensor, Tensor]:
+    """Frames and rough eyes: half in the clutter that follows the faces' frames, and half beside a face."""
+    faces, count = len(eyes), len(eyes) // 2
+    on_clutter = faces + dice.below(frames - faces, count)
+    which = torch.where(dice.chance(0.5, count), on_clutter, dice.below(faces, count))
+    direction = F.normalize(dice.normal(1, count, 2), dim=1)
+    scale = dice.log_uniform(0.3, 1.1, count)
+    away = torch.where(scale < 0.45, dice.uniform(0, 55, count), dice.uniform(32, 55, count))
+    return which, move_marks(eyes[which % faces], pose_offsets(direction * away[:, None], scale, dice.normal(8, count)))
+
+
+def _samples(
+    frames: Tensor, eyes: Tensor, which: Tensor, false_rough: Tensor, false_near: Tensor, dice: Dice
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Coarse crops of a shot's faces and false faces, and the eyes in them; then the same for fine crops."""
+    faces = len(eyes)
+    boxes = pose_offsets(dice.uniform(-12, 12, faces, 2), dice.log_uniform(0.6, 1.85, faces), dice.normal(15, faces))
+    rough = torch.where(dice.chance(0.6, faces, 1, 1), move_marks(eyes, boxes), random_poses(eyes, dice, 0.12, 0.12, 7))
+    spread = torch.where(dice.chance(0.15, faces), 3.0, 1.0)
+    near = random_poses(eyes, dice, 0.045 * spread, 0.05 * spread, 3 * spread)
+    rows = torch.cat([torch.arange(faces), which])
+    truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), NO_FACE)])[rows]
+    return (
+        *training_crops(frames, rows, truth, torch.cat([rough, false_rough]), COARSE, dice),
+        *training_crops(frames, rows, truth, torch.cat([near, false_near]), FINE, dice),
+    )
 
 
 def training_crops(
-    frames: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice: Dice
+    frames: Tensor, rows: Tensor, eyes: Tensor, guess: Tensor, template: Template, dice: Dice
 ) -> tuple[Tensor, Tensor]:
-    """Crops at the guessed eyes, a little stretched and sheared, and where the true eyes lie in them."""
+    """Crops of those frames at the guessed eyes, a little stretched and sheared, and the true eyes in them."""
     matrix = template.image_from_crop(guess)
     stretch = matrix[..., 1] * dice.normal(0.05, len(eyes), 1) + matrix[..., 0] * dice.normal(0.025, len(eyes), 1)
     matrix[..., 1] += stretch
     matrix[..., 2] -= stretch * template.marks[0][1]
-    return warp(frames, matrix, template.size, smooth=False), transform(invert(matrix), eyes)
+    crops = warp(select(frames, rows), matrix, template.size, smooth=False, device=frames.device)
+    return crops, upload(transform(invert(matrix), eyes), frames.device)
 
 
 def regressor_loss(
@@ -154,7 +167,7 @@ def regressor_loss(
     """The eye error on faces within `reach`, plus the cross-entropy of "the error is below `good`"."""
     found, logits = regressor(crops)
     distance = eye_distance(eyes).clamp(min=1)
-    start = (eyes - eyes.new_tensor(regressor.template.marks)).norm(dim=-1).mean(-1) / distance
+    start = (eyes - beside(eyes, regressor.template.marks)).norm(dim=-1).mean(-1) / distance
     error = ((found - eyes).square().sum(-1) / distance[:, None] ** 2 + 1e-4).sqrt().mean(-1)
     regression = torch.where(start < reach, error, 0).mean() / regressor.gain
     return regression + 0.3 * F.binary_cross_entropy_with_logits(logits, (error < good).float())

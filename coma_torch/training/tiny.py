@@ -70,7 +70,7 @@ class TinyTraining(RegressorTraining):
         # In photos of people, what is about as large as the subject is often a face: theirs, or an unmarked one.
         maybe_face = (frame < len(eyes)) & (eye_distance(near) > 0.5 * eye_distance(eyes).median()) & (sure > 0.5)
         kept = ((plausible > 0.1) & ~maybe_face & ~((frame < len(eyes)) & (sure > 0.998))).nonzero()[:, 0]
-        return training_crops(frames[frame[kept]], near[kept], near[kept], TINY, dice)[0]
+        return training_crops(frames, frame[kept], near[kept], near[kept], TINY, dice.host)[0]
 
     def losses(self, dice: Dice) -> dict[str, Tensor]:
         parts = []
@@ -81,9 +81,9 @@ class TinyTraining(RegressorTraining):
         ):
             count = max(2, round(self.batch * share))
             frames, eyes = self.camera.shoot(dice, dice.log_number(*widths), count, harsh=0.6)
-            spread = torch.where(dice.chance(0.1, count), 2.5, 1.0)
+            spread = torch.where(dice.host.chance(0.1, count), 2.5, 1.0)
             near = random_poses(eyes, dice, 0.055 * spread, 0.06 * spread, 3.5 * spread)
-            parts.append(training_crops(frames, eyes, near, TINY, dice))
+            parts.append(training_crops(frames, torch.arange(count), eyes, near, TINY, dice.host))
         if len(self._negatives):
             crops = self._negatives[dice.below(len(self._negatives), self.batch // 9 + 1)]
             crops[::2] = crops[::2].flip(3)
