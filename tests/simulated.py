@@ -14,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import coma_torch
+
 DEVICE = torch.device("meta")
 _WAITING = {"_local_scalar_dense", "nonzero", "equal", "_unique2", "bincount", "masked_select", "_linalg_check_errors"}
 _INDEXING = {"index", "index_put", "index_put_"}
@@ -37,7 +39,7 @@ class Remote(torch.Tensor):
 
 
 def _record(waits):
-    ours = [frame for frame in traceback.extract_stack() if "coma_torch" in frame.filename]
+    ours = [frame for frame in traceback.extract_stack() if frame.filename.startswith(coma_torch.__path__[0])]
     waits.update([" < ".join(f"{frame.name}:{frame.lineno}" for frame in ours[:-4:-1])] if ours else [])
 
 

@@ -1,9 +1,11 @@
 """The entry point."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from coma_torch.cli.config import parse
 from coma_torch.errors import InputError
@@ -19,10 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 2 for bad input, 1 for a failing system and 130 for Ctrl-C."""
     try:
         arguments = parse(argv)
-        from coma_torch.cli.session import session
-
-        with session(arguments) as current:
-            getattr(import_module(f"coma_torch.cli.{_HOMES[arguments.command]}"), arguments.command)(current)
+        commands = _imported(f"coma_torch.cli.{_HOMES[arguments.command]}")
+        with import_module("coma_torch.cli.session").session(arguments) as current:
+            getattr(commands, arguments.command)(current)
     except InputError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:  # a reader such as `head` has seen enough
@@ -38,6 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             "Stopped. No file is half written; the same command with the same --out resumes a sweep or a training.", 130
         )
     return 0
+
+
+def _imported(name: str) -> ModuleType:
+    """Import without the garbage collector, which would walk torch's million lasting objects again and again."""
+    if name not in sys.modules:
+        gc.disable()
+        import_module(name)
+        gc.freeze()
+        gc.enable()
+    return sys.modules[name]
 
 
 def _fail(message: str, status: int) -> int:

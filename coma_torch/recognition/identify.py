@@ -115,7 +115,7 @@ class Gallery(Model):
                 self.rehearsed = strangers.rehearse(self.recognizer, faces, refitted_on).to(self.device)
         self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
         self.fingerprints = torch.cat([self.fingerprints, faces.fingerprints().to(self.device)])
-        self.names = self.names + faces.identities
+        self.names, self._judge = self.names + faces.identities, None
         return faces
 
     def _new_only(self, faces: Faces) -> Faces:
@@ -139,7 +139,7 @@ class Gallery(Model):
         refuse([f"{name!r} is not enrolled." for name in names if name not in self.names])
         kept = [i for i, name in enumerate(self.names) if name not in names]
         self.entries, self.fingerprints = self.entries[:, kept], self.fingerprints[kept]
-        self.names = [self.names[i] for i in kept]
+        self.names, self._judge = [self.names[i] for i in kept], None
         return self
 
     @torch.no_grad()
@@ -188,7 +188,7 @@ class Gallery(Model):
         return Identified(faces, identities, nearest, scores, similarities, row)
 
     def _current_judge(self) -> Judge:
-        """A judge of the entries as they are now. Adding, removing and moving to a device each replace them."""
+        """A judge of the entries as they are now. Moving to a device replaces them."""
         if self._judge is None or self._judge.entries is not self.entries:
             self._judge = Judge(self.recognizer, self.entries, self.names, self.rehearsed)
         return self._judge
