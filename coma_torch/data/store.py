@@ -1,4 +1,4 @@
-"""Decoding in threads, with a bounded cache."""
+"""Decoding in threads, and the facts about each image."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -9,13 +9,12 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from coma_torch.data.cache import PixelCache
 from coma_torch.data.images import read_image
 from coma_torch.errors import InputError
 
 Source = Path | Tensor
 T = TypeVar("T")
-
-_CACHE_BYTES = 96 * 2**20
 
 
 class Facts(NamedTuple):
@@ -28,19 +27,19 @@ class Facts(NamedTuple):
 
 
 class ImageStore:
-    """Shared by a set of faces and all its subsets. Small sets are decoded once; large ones stream."""
+    """Shared by a set of faces and all its subsets."""
 
     def __init__(self) -> None:
-        self._images: dict[Path, Tensor] = {}
+        self._images = PixelCache()
         self._facts: dict[Path | Tensor, Facts] = {}
-        self._room = _CACHE_BYTES
 
     def images(self, sources: Sequence[Source]) -> list[Tensor]:
         """The (C, H, W) pixels of each source."""
         unique = list(dict.fromkeys(sources))
         missing = [s for s in unique if isinstance(s, Path) and s not in self._images]
         decoded: dict[Source, Tensor] = dict(zip(missing, _in_threads(self._image, missing), strict=True))
-        return [decoded[s] if s in decoded else self._image(s) for s in sources]
+        decoded |= {s: self._image(s) for s in unique if s not in decoded}
+        return [decoded[s] for s in sources]
 
     def facts(self, sources: Sequence[Source]) -> list[Facts | InputError]:
         """Each source's facts, or the reason why it cannot be read."""
@@ -51,11 +50,9 @@ class ImageStore:
     def _image(self, source: Source) -> Tensor:
         if isinstance(source, Tensor):
             return source
-        if (image := self._images.get(source)) is None:
-            image = read_image(source)
-            if image.nbytes <= self._room:
-                self._room -= image.nbytes
-                self._images[source] = image
+        if source in self._images:
+            return self._images[source]
+        self._images.add(source, image := read_image(source))
         return image
 
     def _inspect(self, source: Source) -> Facts | InputError:
