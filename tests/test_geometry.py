@@ -83,17 +83,20 @@ def test_warps_equal_opencvs(seed, distance, angle):
 
 
 @pytest.mark.parametrize("smooth", [True, False])
+@pytest.mark.parametrize("pack", [list, torch.as_tensor])
 @pytest.mark.parametrize("scale", [2.2, 3.0, 7.7, 20.0])
-def test_shrinking_keeps_positions_and_does_not_alias(scale, smooth):
+def test_shrinking_keeps_positions_and_does_not_alias(scale, smooth, pack):
     y, x = torch.meshgrid(torch.arange(1401.0), torch.arange(1403.0), indexing="ij")
     matrix = torch.tensor([[[scale, 0, 50.3], [0, scale, 60.7]]])
-    ramp, board = warp([(x / 1403)[None], ((x + y) % 2)[None]], matrix.expand(2, 2, 3), (32, 32), smooth=smooth)[:, 0]
-    torch.testing.assert_close(ramp[5] * 1403, 50.3 + scale * torch.arange(32), atol=0.02, rtol=0)
+    images = torch.stack([x / 1403, y / 1403, (x + y) % 2])[:, None]
+    across, down, board = warp(pack(images), matrix.expand(3, 2, 3), (32, 32), smooth=smooth)[:, 0]
+    torch.testing.assert_close(across[5] * 1403, 50.3 + scale * torch.arange(32), atol=0.02, rtol=0)
+    torch.testing.assert_close(down[:, 5] * 1403, 60.7 + scale * torch.arange(32), atol=0.02, rtol=0)
     assert (board - 0.5).abs().max() < 0.06
 
 
-@given(seeds)
-def test_a_crop_does_not_depend_on_its_batch(seed):
+@given(seeds, st.booleans())
+def test_a_crop_does_not_depend_on_its_batch(seed, smooth):
     sizes = (random(seed, 5, 2) * 200 + 3).long().tolist()
     images = [(random(seed + i, 1 + 2 * (i % 2), *size) * 255).byte() for i, size in enumerate(sizes)]
     eyes = (
@@ -101,11 +104,14 @@ def test_a_crop_does_not_depend_on_its_batch(seed):
         + random(seed + 9, 5, 1, 1) * torch.tensor([[0, 0], [120, 20]])
         + torch.tensor([[0, 0], [5, 0]])
     )
-    matrices = SHAN.image_from_crop(eyes)
+    matrices = SHAN.image_from_crop(eyes * (1 if smooth else 3))
     alone = torch.cat(
-        [warp([image], matrix[None], SHAN.size, 3) for image, matrix in zip(images, matrices, strict=True)]
+        [
+            warp([image], matrix[None], SHAN.size, 3, smooth=smooth)
+            for image, matrix in zip(images, matrices, strict=True)
+        ]
     )
-    torch.testing.assert_close(warp(images, matrices, SHAN.size, 3), alone, atol=2e-4, rtol=0)
+    torch.testing.assert_close(warp(images, matrices, SHAN.size, 3, smooth=smooth), alone, atol=2e-4, rtol=0)
 
 
 def test_a_stacked_batch_equals_a_list():

@@ -46,18 +46,22 @@ def gaussian_blur(images: Tensor, sigma_px: Tensor, radius: int = BLUR_RADIUS) -
     return F.conv2d(planes, kernels[..., None, :], groups=len(kernels)).reshape(images.shape)
 
 
-def block_means(images: Tensor, factor: int, channels: int) -> Tensor:
-    """`as_float` of (N, C, H, W) images shrunk by a whole factor. A remainder at the right and bottom is dropped."""
+def block_means(images: Tensor, factor: int, channels: int, stride: int = 1) -> Tensor:
+    """`as_float` of (N, C, H, W) images shrunk by a whole factor. A remainder at the right and bottom is dropped.
+
+    Args:
+        stride: The images hold only one in so many of their rows. It divides the factor.
+    """
     if factor == 1:
         return as_float(images, channels)
-    height, width = (side - side % factor for side in images.shape[2:])
-    whole = images.dtype == torch.uint8
+    tall, whole = factor // stride, images.dtype == torch.uint8
+    height, width = images.shape[2] // tall * tall, images.shape[3] // factor * factor
     # Whole rows add fastest, and in 16 bits faster still; avg_pool2d takes several times as long on the CPU.
-    rows = images[:, :, :height:factor, :width].to(torch.int16 if whole and factor <= 128 else torch.float32, copy=True)
-    for first in range(1, factor):
-        rows += images[:, :, first:height:factor, :width]
+    rows = images[:, :, :height:tall, :width].to(torch.int16 if whole and tall <= 128 else torch.float32, copy=True)
+    for first in range(1, tall):
+        rows += images[:, :, first:height:tall, :width]
     rows = as_float(rows, channels)
     blocks = rows[..., ::factor] + rows[..., 1::factor]
     for first in range(2, factor):
         blocks += rows[..., first::factor]
-    return blocks.mul_((1 / 255 if whole else 1) / factor**2)
+    return blocks.mul_((1 / 255 if whole else 1) / (factor * tall))

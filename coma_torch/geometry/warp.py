@@ -1,7 +1,7 @@
 """Anti-aliased affine warps from images of any sizes into one batch. The host plans them, and a device runs them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from coma_torch.geometry.pixels import BLUR_RADIUS, block_means, gaussian_blur, 
 
 Images = Tensor | Sequence[Tensor]
 """(N, C, H, W), or N tensors (C, H, W) of any sizes; C is 1 or 3; uint8, or float in 0..1."""
+
+
+_MOST_QUICK_ROWS = 3
 
 
 class Picked(Sequence[Tensor]):
@@ -62,40 +65,33 @@ def warp(
 
     Args:
         oversampling: Anti-alias for pixels this many times as large as the crop's.
-        smooth: False trades the Gaussian for speed, and takes the nearest block size.
+        smooth: False trades the Gaussian for speed, takes the nearest block size, and reads at most three evenly
+            spaced rows of a block.
         device: Where the crops are made. By default the CPU.
     """
     device = device or torch.device("cpu")
     if not len(images):
         return torch.empty(0, channels, *size, device=device)
     images = Picked(images, np.arange(len(images))) if isinstance(images, Tensor) else images
-    matrices, (sides, kinds) = image_from_crop.numpy().astype(np.float64), sizes_and_kinds(images)
-    area = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
-    step = np.sqrt(np.abs(area)) * oversampling
-    factor = np.maximum(np.minimum(step / 1.25 if smooth else step + 0.4, sides.min(1)), 1).astype(int)
-    sigma = 0.5 * np.sqrt(np.maximum((step / factor) ** 2 - 1, 0)) * smooth
-    # From here on, coordinates are those of the images shrunk by their factors.
-    matrices /= factor[:, None, None]
-    matrices[..., 2] += 0.5 / factor[:, None] - 0.5
-    sides = sides // factor[:, None]
-    low, needed = _reach(matrices, size, sides, 1 + BLUR_RADIUS * (sigma[:, None] > 0))
-    group, parts, order = (factor * (kinds.max() + 1) + kinds) * 2 + (sigma > 0), [], []
+    plan, parts, order = _plan(images, image_from_crop, size, oversampling, smooth), [], []
     x, y = (torch.arange(side, dtype=torch.float32, device=device) for side in size[::-1])
     with full_precision(device):
-        for key in set(group.tolist()):
-            members = np.flatnonzero(group == key)
-            block, extent = int(factor[members[0]]), needed[members].max(0)
-            length = chunk_length(int(extent.prod()) * (3 * block**2 + 6 * block + 12) + 16 * size[0] * size[1], device)
+        for group in set(plan.group.tolist()):
+            members = np.flatnonzero(plan.group == group)
+            block, stride, extent = int(plan.block[members[0]]), int(plan.stride[members[0]]), plan.size[members].max(0)
+            length = chunk_length(
+                int(extent.prod()) * (3 * block**2 // stride + 6 * block + 12) + 16 * size[0] * size[1], device
+            )
             for start in range(0, len(members), length):
                 rows = members[start : start + length]
-                origins = np.maximum(np.minimum(low[rows], sides[rows] - extent), 0)
-                patches = upload(_cut(images, rows, origins * block, extent * block), device)
-                patches = _repeat_border(block_means(patches, block, min(channels, patches.shape[1])), sides[rows])
-                if sigma[rows[0]]:
-                    patches = _repeat_border(gaussian_blur(patches, beside(patches, sigma[rows])), sides[rows])
-                local = matrices[rows]
-                local[..., 2] -= origins
-                found = sample(patches, beside(patches, local[:, None, None]), x, y[:, None])
+                sides, sigma, matrices = plan.sides[rows], plan.sigma[rows], plan.matrices[rows]
+                origins = np.maximum(np.minimum(plan.corner[rows], sides - extent), 0)
+                patches = upload(_cut(images, rows, origins * block, extent * block, stride), device)
+                patches = _repeat_border(block_means(patches, block, min(channels, patches.shape[1]), stride), sides)
+                if sigma[0]:
+                    patches = _repeat_border(gaussian_blur(patches, beside(patches, sigma)), sides)
+                matrices[..., 2] -= origins
+                found = sample(patches, beside(patches, matrices[:, None, None]), x, y[:, None])
                 parts.append(found.expand(-1, channels, -1, -1))
                 order.append(rows)
     if len(parts) == 1:
@@ -106,33 +102,60 @@ def warp(
     return crops
 
 
-def _reach(
-    matrices: np.ndarray, size: tuple[int, int], sides: np.ndarray, margin: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The (N, 2) corner and size of the part of each image that its crop reads."""
+class _Plan(NamedTuple):
+    """Per image: average every `stride`-th row of each `block` x `block` pixels, and blur by `sigma`.
+
+    The matrices, the image's sides, and the corner and size of the part that is read are in the averaged pixels.
+    Images of one `group` can be stacked.
+    """
+
+    stride: np.ndarray
+    block: np.ndarray
+    sigma: np.ndarray
+    matrices: np.ndarray
+    sides: np.ndarray
+    corner: np.ndarray
+    size: np.ndarray
+    group: np.ndarray
+
+
+def _plan(images: Images, image_from_crop: Tensor, size: tuple[int, int], oversampling: int, smooth: bool) -> _Plan:
+    matrices, (sides, kinds) = image_from_crop.numpy().astype(np.float64), sizes_and_kinds(images)
+    step = np.sqrt(np.abs(matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0])) * oversampling
+    whole = np.maximum(np.minimum(step / 1.25 if smooth else step + 0.4, sides.min(1)), 1).astype(int)
+    stride = np.ones_like(whole) if smooth else -(-whole // _MOST_QUICK_ROWS)
+    block = np.minimum((whole + stride // 2) // stride, sides.min(1) // stride) * stride
+    sigma = 0.5 * np.sqrt(np.maximum((step / block) ** 2 - 1, 0)) * smooth
+    matrices[:, 1, 2] += (stride - 1) / 2  # the rows that are read lie this far above their block's middle
+    matrices /= block[:, None, None]
+    matrices[..., 2] += 0.5 / block[:, None] - 0.5
+    sides, margin = sides // block[:, None], 1 + BLUR_RADIUS * (sigma[:, None] > 0)
     spans = matrices[..., :2] * (size[1] - 1, size[0] - 1)
     ends = matrices[..., 2] + np.stack([np.minimum(spans, 0), np.maximum(spans, 0)]).sum(-1)
     low, high = np.minimum(np.maximum(ends, 0), sides - 1).astype(int)
-    return low - margin, np.minimum(high - low + 2 * margin + 1, sides)
+    group = ((stride * (block.max() + 1) + block) * (kinds.max() + 1) + kinds) * 2 + (sigma > 0)
+    needed = np.minimum(high - low + 2 * margin + 1, sides)
+    return _Plan(stride, block, sigma, matrices, sides, low - margin, needed, group)
 
 
-def _cut(images: Sequence[Tensor], rows: np.ndarray, origins: np.ndarray, extent: np.ndarray) -> Tensor:
-    """Stack one patch of each image in `rows`. Where an image is smaller than the patch, zeros follow it."""
-    width, height = extent.tolist()
+def _cut(images: Sequence[Tensor], rows: np.ndarray, origins: np.ndarray, extent: np.ndarray, stride: int) -> Tensor:
+    """Stack one patch of every `stride`-th row of each image in `rows`. What lies past an image is not set."""
+    width, height = int(extent[0]), int(extent[1]) // stride
     if isinstance(images, Picked):
-        which, left, top = upload(np.vstack([images.rows[rows], origins.T]), images.batch.device)
-        return images.batch.unfold(2, height, 1).unfold(3, width, 1)[which, :, top, left]
+        which, left, top = upload(np.vstack([images.rows[rows], (origins // (1, stride)).T]), images.batch.device)
+        return images.batch[:, :, ::stride].unfold(2, height, 1).unfold(3, width, 1)[which, :, top, left]
     first = images[rows[0]]
     channels = first.shape[0]
     interleaved = channels > 1 and first.stride(0) == 1  # as files decode; whole rows then copy at once
-    patches = first.new_zeros(
+    patches = first.new_empty(
         (len(rows), height, width, channels) if interleaved else (len(rows), channels, height, width)
     )
     patches = patches.permute(0, 3, 1, 2) if interleaved else patches
     as_arrays = first.is_cpu and first.dtype == torch.uint8  # NumPy slices several times as fast
     targets: Any = patches.numpy() if as_arrays else patches
     for i, (row, (x, y)) in enumerate(zip(rows.tolist(), origins.tolist(), strict=True)):
-        patch = (images[row].numpy() if as_arrays else images[row])[:, y : y + height, x : x + width]
+        image = images[row].numpy() if as_arrays else images[row]
+        patch = image[:, y : y + height * stride : stride, x : x + width]
         targets[i, :, : patch.shape[1], : patch.shape[2]] = patch
     return patches
 
