@@ -37,13 +37,17 @@ def ours(name, device):
     return lambda images, boxes: aligner.align(images, boxes).eyes.cpu()
 
 
+def dlib(images, boxes):
+    return torch.from_numpy(peers.dlib_eyes(images, boxes))
+
+
 def error(truth, found):
     return 100 * float(debiased_errors(offsets_between(truth, found))[0].mean())
 
 
 def accuracy(options):
     """Eye error in % of the eye distance: without the median offset (raw, and the offset of mid-eyes in x and y)"""
-    methods = {"dlib": peers.dlib_eyes} | {name: ours(name, options.device) for name in ("net", "mct", "none")}
+    methods = {"dlib": dlib} | {name: ours(name, options.device) for name in ("net", "mct", "none")}
     if PAPER_MODEL.exists():
         methods["mct, the paper's recipe"] = ours(PAPER_MODEL, options.device)
     rows = []
@@ -91,7 +95,7 @@ def rough_starts(options):
             truth,
         ),
     }
-    methods = {"net": ours("net", options.device), "mct": ours("mct", options.device), "dlib": peers.dlib_eyes}
+    methods = {"net": ours("net", options.device), "mct": ours("mct", options.device), "dlib": dlib}
     table(
         ["Start", *methods],
         [[case, *(f"{error(t, m(i, b)):.2f}" for m in methods.values())] for case, (i, b, t) in cases.items()],
@@ -105,8 +109,7 @@ def speed(options):
         images, boxes, _ = shots(faces, width, 10)
         calls = [(images, boxes)] if count > 1 else [(images[i : i + 1], boxes[i : i + 1]) for i in range(200)]
         contenders = {
-            name: lambda m=m, calls=calls: [m(*call) for call in calls]
-            for name, m in (("net", net), ("dlib", peers.dlib_eyes))
+            name: lambda m=m, calls=calls: [m(*call) for call in calls] for name, m in (("net", net), ("dlib", dlib))
         }
         times = {name: 1e6 * t / (count * len(calls)) for name, t in race(contenders, options.repeats)[1].items()}
         rows.append(

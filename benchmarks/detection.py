@@ -54,13 +54,9 @@ def frames_with(faces, width, draws):
 
 
 def haar(frames):
-    """Haar's boxes in each frame enlarged twice, brought to our box convention so that IoU is fair to them."""
-    index, boxes = [], []
-    for i, frame in enumerate(frames[:, 0].numpy()):
-        for x, y, w, _ in peers.haar_faces().detectMultiScale(cv2.resize(frame, None, fx=2, fy=2), 1.2, 3):
-            index.append(i)
-            boxes.append([(x + 0.13 * w) / 2, (y + 0.11 * w) / 2, 0.74 * w / 2, 0.83 * w / 2])
-    return torch.tensor(index), torch.tensor(boxes).view(-1, 4)
+    """The frame of each of Haar's boxes, and the boxes."""
+    boxes = [peers.haar_boxes(frame) for frame in frames[:, 0].numpy()]
+    return torch.tensor([i for i, found in enumerate(boxes) for _ in found]), torch.tensor(np.concatenate(boxes))
 
 
 def judged(index, boxes, truth):

@@ -1,6 +1,11 @@
-"""The peers, each given its best shot: two threads, folded matrices, and no work that we do not do too."""
+"""The peers, each given its best shot: all cores, folded matrices, and no work that we do not do too.
+
+Nothing here imports torch, so that a peer's cold start is its own.
+"""
 
 import csv
+import itertools
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -9,13 +14,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import torch
 
-import coma_torch as coma
-
-SHAN = coma.TEMPLATES["shan"]
-INSIDE = np.flatnonzero(SHAN.mask.numpy())
-THREADS = torch.get_num_threads()
+EYES = ((17.5, 20), (45.5, 20))
+INSIDE = np.flatnonzero(np.hypot(*(np.mgrid[:64, :64] - 31.5)) <= 32)
+THREADS = os.cpu_count()
 
 
 def in_threads(function, items):
@@ -30,18 +32,18 @@ def in_threads(function, items):
         cv2.setNumThreads(THREADS)
 
 
-def read_split(manifest, split):
-    """Grey images, complex eyes and names of one split."""
+def read_split(manifest, split=None):
+    """Grey images, complex eyes and names of one split, or of all rows."""
     with open(manifest, newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["split"] == split]
+        rows = [row for row in csv.DictReader(file) if split in (None, row["split"])]
     images = in_threads(lambda row: cv2.imread(str(Path(manifest).parent / row["path"]), cv2.IMREAD_GRAYSCALE), rows)
     eyes = np.array(
-        [[complex(float(r[f"{e}_eye_x"]), float(r[f"{e}_eye_y"])) for e in ("left", "right")] for r in rows]
+        [[complex(*(float(r[f"{e}_eye_{axis}"] or "nan") for axis in "xy")) for e in ("left", "right")] for r in rows]
     )
     return images, eyes, [row["identity"] for row in rows]
 
 
-def crop_matrices(eyes, offsets, marks=SHAN.marks):
+def crop_matrices(eyes, offsets, marks=EYES):
     """(S, 2, 3) matrices from crop to image, for one face's complex eyes."""
     moved = eyes + (offsets[..., 0] + 1j * offsets[..., 1]) * (eyes[1] - eyes[0]) / 28
     left, right = (complex(*mark) for mark in marks[:2])
@@ -93,7 +95,7 @@ def opencv_fit(manifest, components):
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
     images, eyes, names = read_split(manifest, "train")
-    offsets = coma.neighbour_offsets().numpy()
+    offsets = np.array(list(itertools.product((-1.0, 0.0, 1.0), repeat=4))).reshape(81, 2, 2)
     pca = PCA(components, svd_solver="randomized", iterated_power=2, random_state=0).fit(
         described(images, eyes, offsets[40:41])
     )
@@ -162,13 +164,25 @@ def dlib_eyes(images, boxes):
             [(c.x + d.x) / 2 * scale + left, (c.y + d.y) / 2 * scale + top],
             [(a.x + b.x) / 2 * scale + left, (a.y + b.y) / 2 * scale + top],
         )
-    return torch.from_numpy(eyes).float()
+    return eyes.astype(np.float32)
 
 
 @cache
 def haar_faces():
     """OpenCV's frontal face cascade."""
     return cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_default.xml")
+
+
+def haar_boxes(image):
+    """(M, 4) Haar's boxes in our convention. The image is resized so that it looks for the same faces as we do."""
+    scale = 2 / max(1, (image.size / (1280 * 960)) ** 0.5)
+    found = np.reshape(haar_faces().detectMultiScale(cv2.resize(image, None, fx=scale, fy=scale), 1.2, 3), (-1, 4))
+    return (found * (1, 1, 0, 0) + found[:, 2:3] * (0.13, 0.11, 0.74, 0.83)) / scale
+
+
+def opencv_names(model, images, eyes):
+    """cv2.face's label for each grey array with its complex eyes."""
+    return [model.predict(warp_loop(*face, np.zeros((1, 2, 2)))[0])[0] for face in zip(images, eyes, strict=True)]
 
 
 def grey_arrays(images):

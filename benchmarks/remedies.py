@@ -117,16 +117,22 @@ def networks(options):
     table(["Model", "r0", "r*", "Drift"], rows)
 
 
-def throughput(options):
+def throughput(options, gallery=None, probe=None, settings=15):
     """The sweep's share of a network's own batched throughput"""
-    faces, axes, resnet, batch = network_setting(options)
+    faces, _, resnet, batch = network_setting(options)
+    gallery, probe, axes = (
+        gallery or faces.gallery,
+        probe or faces.probe,
+        [coma.sampled_axis(coma.Jitter(1.5), settings)],
+    )
+    crops = batch[torch.arange(len(gallery) + (settings + 1) * len(probe)) % len(batch)]
 
     @torch.no_grad()
     def alone():
-        return [resnet(part) for part in batch.repeat(13, 1, 1, 1)[:810].split(64)]
+        return [resnet(part) for part in crops.split(64)]
 
     times = race(
-        {"alone": alone, "sweep": lambda: coma.sweep(coma.Embedder(resnet), faces.gallery, faces.probe, axes=axes)},
+        {"alone": alone, "sweep": lambda: coma.sweep(coma.Embedder(resnet), gallery, probe, axes=axes)},
         options.repeats,
     )[1]
     print(f"The sweep runs at {times['alone'] / times['sweep']:.0%} of ResNet-18's own batched throughput.\n")

@@ -1,0 +1,73 @@
+"""Large and small jobs made from the benchmark's faces, and fresh processes to run them in."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+import coma_torch as coma
+from coma_torch.geometry.frames import resize_points
+
+COMA = [sys.executable, "-m", "coma_torch"]
+
+
+# A process inherits its parent's peak memory, so a small one stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
+
+
+def measured(command, folder):
+    """Wall seconds and peak GB of a fresh process."""
+    words = [sys.executable, "-c", MEASURE, *map(str, command)]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return [float(figure) for figure in done.stdout.split()]
+
+
+def repeated(faces, count, folder):
+    """`count` rows that cycle through the faces, each under a path of its own so that nothing is cached."""
+    rows = faces[[i % len(faces) for i in range(count)]]
+    links = Path(tempfile.mkdtemp(dir=folder))
+    paths = [links / f"{i}{source.suffix}" for i, source in enumerate(rows.sources)]
+    for path, source in zip(paths, rows.sources, strict=True):
+        path.symlink_to(source)
+    return replace(rows, sources=paths)
+
+
+def manifest_of(folder, *parts):
+    """One manifest of several sets of faces."""
+    path = Path(tempfile.mkdtemp(dir=folder)) / "faces.csv"
+    lines = []
+    for part in parts:
+        coma.write_manifest(path, part)
+        lines += path.read_text().splitlines(keepends=True)[bool(lines) :]
+    path.write_text("".join(lines))
+    return path
+
+
+@contextmanager
+def workspace(options):
+    """A scratch folder, the FERET-shaped faces, and E-Fisherface saved in the folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        faces = coma.load_faces(options.data.resolve() / "lfw/feret_shaped.csv")
+        coma.EFisherface().to(options.device).fit(faces.train).save(Path(folder) / "model.safetensors")
+        yield folder, faces
+
+
+def resaved(faces, scale, folder):
+    """The faces as new JPEG files, enlarged by a whole factor."""
+    copies, paths = Path(tempfile.mkdtemp(dir=folder)), {}
+    for i, source in enumerate(dict.fromkeys(faces.sources)):
+        with Image.open(source) as image:
+            paths[source] = copies / f"{i}.jpg"
+            image.resize((scale * image.width, scale * image.height)).save(paths[source], quality=90)
+    return replace(faces, sources=[paths[source] for source in faces.sources], marks=resize_points(faces.marks, scale))
