@@ -22,8 +22,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read = [], store.read_image
-    monkeypatch.setattr(store, "read_image", lambda path: paths.append(path) or read(path))
+    paths, read = [], store.read_pixels
+    monkeypatch.setattr(store, "read_pixels", lambda path: paths.append(path) or read(path))
     monkeypatch.setattr(cache, "MEMORY_BYTES", 2000)
     return paths
 

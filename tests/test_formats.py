@@ -9,7 +9,7 @@ from torchvision.datasets import ImageFolder
 import coma_torch as coma
 from coma_torch.data import images as image_module
 from coma_torch.data.faces import seen_before
-from coma_torch.data.images import read_image
+from coma_torch.data.images import read_pixels
 
 GREY = (np.add.outer(np.arange(48) * 2, np.arange(64) * 2) + 10).astype(np.uint8)
 POINTS = "".join(
@@ -165,15 +165,15 @@ IMAGES = {
 @pytest.mark.parametrize("name", IMAGES)
 def test_images_as_they_come(name, tmp_path):
     IMAGES[name](tmp_path / name)
-    image = read_image(tmp_path / name)
-    assert np.abs((image if image.dtype == torch.uint8 else image * 255).float().numpy() - GREY).max() <= 2
+    image = read_pixels(tmp_path / name)
+    assert np.abs((image if image.dtype == np.uint8 else image * 255).astype(float) - GREY).max() <= 2
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
     PLAIN.save(tmp_path / "large.png")
     monkeypatch.setattr(image_module, "MAX_PIXELS", 1000)
     with pytest.raises(coma.InputError, match=r"large\.png.*limit"):
-        read_image(tmp_path / "large.png")
+        read_pixels(tmp_path / "large.png")
 
 
 def test_images_in_memory():

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 MEMORY_BYTES = 96 * 2**20
 SCRATCH_BYTES = 8 * 2**30  # and at most a quarter of the free space
@@ -24,7 +22,7 @@ class PixelCache:
     """
 
     def __init__(self) -> None:
-        self._memory: dict[Path, Tensor] = {}
+        self._memory: dict[Path, np.ndarray] = {}
         self._spilled: dict[Path, tuple[int, tuple[int, ...], np.dtype[Any]]] = {}  # offset, (H, W, C), type
         self._memory_room, self._scratch_room, self._end = MEMORY_BYTES, SCRATCH_BYTES, 0
         self._scratch: IO[bytes] | None = None
@@ -36,7 +34,7 @@ class PixelCache:
     def __contains__(self, path: Path) -> bool:
         return path in self._memory or (path in self._spilled and os.getpid() == self._owner)
 
-    def __getitem__(self, path: Path) -> Tensor:
+    def __getitem__(self, path: Path) -> np.ndarray:
         if path in self._memory:
             return self._memory[path]
         offset, shape, dtype = self._spilled[path]
@@ -44,9 +42,9 @@ class PixelCache:
         with self._lock:
             file.seek(offset)
             file.readinto(pixels.data)  # type: ignore[attr-defined]
-        return torch.from_numpy(pixels.transpose(2, 0, 1))
+        return pixels.transpose(2, 0, 1)
 
-    def add(self, path: Path, image: Tensor) -> None:
+    def add(self, path: Path, image: np.ndarray) -> None:
         """Keep a (C, H, W) image if there is room."""
         if os.getpid() != self._owner:
             return
@@ -55,7 +53,7 @@ class PixelCache:
                 self._memory[path], self._memory_room = image, self._memory_room - image.nbytes
             elif self._end + image.nbytes <= self._scratch_room:
                 with suppress(OSError):  # without room on disk, the image is decoded again
-                    self._spill(path, np.ascontiguousarray(image.numpy().transpose(1, 2, 0)))
+                    self._spill(path, np.ascontiguousarray(image.transpose(1, 2, 0)))
 
     def _spill(self, path: Path, pixels: np.ndarray) -> None:
         file = self._file()

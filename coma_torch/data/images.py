@@ -1,5 +1,6 @@
 """Images from files, arrays and tensors, as (C, H, W) tensors with C of 1 or 3."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,19 @@ from coma_torch.limits import MAX_PIXELS
 _NEED_PLUGINS = {".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2"}
 _BUILT_IN = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .jp2 .pgm .ppm .pbm .pnm"
 IMAGE_SUFFIXES = frozenset(_BUILT_IN.split()) | _NEED_PLUGINS
+_SMALL_FILE = 2**16
 
 # Our own limit on pixels, which lies above Pillow's warning, refuses what is too large.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(path: Path) -> Tensor:
-    """Decode a file, upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
+def read_pixels(path: Path) -> np.ndarray:
+    """A file as (C, H, W), upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
     try:
-        with Image.open(path) as image:
+        with path.open("rb", buffering=_SMALL_FILE) as file:
+            # Pillow's many small reads would each hand the interpreter to another decoding thread.
+            start = file.read(_SMALL_FILE)
+            image = Image.open(io.BytesIO(start) if len(start) < _SMALL_FILE else file)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)
@@ -39,23 +44,23 @@ def read_image(path: Path) -> Tensor:
     raise InputError(f"{path} cannot be read: {cause.rstrip('.')}.")
 
 
-def _from_pillow(image: Image.Image) -> Tensor:
+def _from_pillow(image: Image.Image) -> np.ndarray:
     if image.mode[0] in "IF":  # convert("L") would clip these to white
         pixels = np.asarray(image, dtype=np.float32)
         require(np.isfinite(pixels).all() and pixels.min() >= 0, "it has negative or NaN pixels")
         white = 65535 if image.mode[0] == "I" or pixels.max() > 255 else 255 if pixels.max() > 1 else 1
-        return torch.from_numpy(pixels / max(white, float(pixels.max())))[None]
+        return pixels[None] / max(white, float(pixels.max()))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:  # show what a viewer shows, not what hides under transparent pixels
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     array = np.array(image if image.mode == mode else image.convert(mode))
-    return torch.from_numpy(array[None] if mode == "L" else array.transpose(2, 0, 1))
+    return array[None] if mode == "L" else array.transpose(2, 0, 1)
 
 
 def as_image(image: Any, label: str = "The image") -> Tensor:
     """A (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either or a Pillow image, without a copy if possible."""
     if isinstance(image, Image.Image):
-        return _from_pillow(ImageOps.exif_transpose(image))
+        return torch.from_numpy(_from_pillow(ImageOps.exif_transpose(image)))
     if isinstance(image, np.ndarray):
         shared = image.flags.writeable and image.flags.c_contiguous
         array = image if shared else image.copy()

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from coma_torch.data.cache import PixelCache
-from coma_torch.data.images import read_image
+from coma_torch.data.images import read_pixels
 from coma_torch.errors import InputError
 
 Source = Path | Tensor
@@ -35,40 +36,47 @@ class ImageStore:
 
     def images(self, sources: Sequence[Source]) -> list[Tensor]:
         """The (C, H, W) pixels of each source."""
-        unique = list(dict.fromkeys(sources))
-        missing = [s for s in unique if isinstance(s, Path) and s not in self._images]
-        decoded: dict[Source, Tensor] = dict(zip(missing, _in_threads(self._image, missing), strict=True))
-        decoded |= {s: self._image(s) for s in unique if s not in decoded}
-        return [decoded[s] for s in sources]
+        paths = [s for s in dict.fromkeys(sources) if isinstance(s, Path)]
+        missing = [path for path in paths if path not in self._images]
+        decoded = dict(zip(missing, _in_threads(self._pixels, missing), strict=True))
+        images = {path: torch.from_numpy(decoded[path] if path in decoded else self._images[path]) for path in paths}
+        return [images[s] if isinstance(s, Path) else s for s in sources]
 
     def facts(self, sources: Sequence[Source]) -> list[Facts | InputError]:
         """Each source's facts, or the reason why it cannot be read."""
         missing = [s for s in dict.fromkeys(sources) if s not in self._facts]
-        found = dict(zip(missing, _in_threads(self._inspect, missing), strict=True))
+        paths = [s for s in missing if isinstance(s, Path)]
+        found: dict[Source, Facts | InputError] = dict(zip(paths, _in_threads(self._inspect, paths), strict=True))
+        found |= {
+            s: _facts((s if s.dtype == torch.uint8 else s.float()).numpy(force=True))
+            for s in missing
+            if isinstance(s, Tensor)
+        }
+        self._facts |= {s: facts for s, facts in found.items() if isinstance(facts, Facts)}
         return [self._facts.get(s) or found[s] for s in sources]
 
-    def _image(self, source: Source) -> Tensor:
-        if isinstance(source, Tensor):
-            return source
-        if source in self._images:
-            return self._images[source]
-        self._images.add(source, image := read_image(source))
-        return image
+    def _pixels(self, path: Path) -> np.ndarray:
+        if path in self._images:
+            return self._images[path]
+        self._images.add(path, pixels := read_pixels(path))
+        return pixels
 
-    def _inspect(self, source: Source) -> Facts | InputError:
+    def _inspect(self, path: Path) -> Facts | InputError:
         try:
-            image = self._image(source)
+            return _facts(self._pixels(path))
         except InputError as error:
             return error
-        levels = image if image.dtype == torch.uint8 else (image.float() * 255).round().clamp(0, 255).byte()
-        channels, height, width = levels.shape
-        green = levels.numpy(force=True)[channels // 2]  # which a grey image saved as RGB shares with its original
-        digest = int.from_bytes(hashlib.sha256(green.tobytes()).digest()[:7], "big")
-        facts = self._facts[source] = Facts(width, height, image.nbytes, digest)
-        return facts
 
 
-def _in_threads(function: Callable[[Source], T], sources: Sequence[Source]) -> list[T]:
+def _facts(pixels: np.ndarray) -> Facts:
+    channels, height, width = pixels.shape
+    green = pixels[channels // 2]  # which a grey image saved as RGB shares with its original
+    levels = green if green.dtype == np.uint8 else (green * 255).round().clip(0, 255).astype(np.uint8)
+    return Facts(width, height, pixels.nbytes, int.from_bytes(hashlib.sha256(levels.tobytes()).digest()[:7], "big"))
+
+
+def _in_threads(function: Callable[[Path], T], sources: Sequence[Path]) -> list[T]:
+    """Map over files. The function should not call torch, where every op hands the interpreter to another thread."""
     workers = min(torch.get_num_threads(), 8, len(sources))
     if workers <= 1:
         return [function(source) for source in sources]

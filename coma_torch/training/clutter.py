@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from coma_torch.data.degrade import Dice
-from coma_torch.data.images import read_image
+from coma_torch.data.images import read_pixels
 from coma_torch.errors import missing_extra
 from coma_torch.geometry.frames import pose_offsets, similarity
 from coma_torch.geometry.pixels import as_float
@@ -29,7 +29,7 @@ def sample_pictures(names: Sequence[str] = TRAINING_PICTURES) -> list[Tensor]:
     package = find_spec("skimage")
     if package is None or package.origin is None:
         raise missing_extra("Training on scikit-image's sample pictures", "train")
-    return [as_float(read_image(Path(package.origin).parent / "data" / name), 1) for name in names]
+    return [as_float(torch.from_numpy(read_pixels(Path(package.origin).parent / "data" / name)), 1) for name in names]
 
 
 def dead_leaves(seed: int, side: int = 512) -> Tensor:
