@@ -10,6 +10,10 @@ from coma_torch.errors import InputError
 
 _CPU_CHUNK_BYTES = 24 * 2**20  # stays in the last-level cache, and under the size at which malloc maps anew
 
+# glibc keeps freed memory only up to twice the largest block that it has freed. Without this block, which is never
+# touched, a fresh process would fault in every chunk's pages again, and that nearly doubles the time of a sweep.
+torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
 
 def choose_device(name: str | None) -> torch.device:
     """The named device, checked; by default CUDA if there is one."""

@@ -1,6 +1,6 @@
 """Enrolling faces, and scoring probes against them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.devices import chunk_length, full_precision
 from coma_torch.distributed import agreed, gather, share, total_
+from coma_torch.geometry.view import Stage
 from coma_torch.progress import bar
 from coma_torch.recognition.base import Recognizer, faces_per_chunk
 
@@ -34,12 +35,18 @@ class Enrolled:
         return best.scatter_reduce_(-1, self.person.expand_as(scores), scores, "amax")
 
 
+def _chunks(faces: Faces, stage: Stage, device: torch.device, gallery: int = 0) -> Sequence[slice]:
+    """This process's chunks. At one setting they can be longer than a sweep's."""
+    length = chunk_length(4 * (stage.face_bytes + gallery), device, 512)
+    return share(faces.chunks(agreed(max(length, faces_per_chunk(stage, device, len(faces))))))
+
+
 @torch.no_grad()
 def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tensor:
     """(N, K, D) entries of faces that all have eyes. Each of the K is one contiguous (N, D) matrix."""
     recognizer.require_fitted()
     stage, device = recognizer.stage("gallery"), recognizer.device
-    chunks, entries = share(faces.chunks(faces_per_chunk(stage, device, len(faces)))), torch.empty(0)
+    chunks, entries = _chunks(faces, stage, device), torch.empty(0)
     with bar("Enrolling", len(faces), progress) as shown, full_precision(device):
         for chunk, images in faces.stream(chunks):
             part = recognizer.enrol(stage.view(images, faces.marks[chunk], device)).transpose(0, 1)
@@ -55,11 +62,8 @@ def score_faces(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
     stage, device = recognizer.stage("probe"), recognizer.device
-    length = max(
-        faces_per_chunk(stage, device, len(faces)), chunk_length(4 * (stage.face_bytes + entries.shape[1]), device, 512)
-    )
     with bar("Naming", len(faces), progress) as shown, full_precision(device):
-        for chunk, images in faces.stream(share(faces.chunks(agreed(length)))):
+        for chunk, images in faces.stream(_chunks(faces, stage, device, entries.shape[1])):
             probes = recognizer.read(stage.view(images, faces.marks[chunk], device))
             yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
             shown.update(len(images))
