@@ -56,11 +56,11 @@ def test_lut_scores_equal_a_plain_loop(stride, depth, width, more_rows, more_col
     torch.testing.assert_close(window_scores(codes[:, :height, :width], tables), expected[:, 0, 0])
 
 
-def boosting_problem(count=301):
+def boosting_problem(count=301, height=4):
     generator = torch.Generator().manual_seed(0)
     aligned = torch.rand(count, generator=generator) < 0.3
-    codes = torch.randint(6, (count, 4, 5), generator=generator) + aligned[:, None, None] * torch.randint(
-        2, (count, 4, 5), generator=generator
+    codes = torch.randint(6, (count, height, 5), generator=generator) + aligned[:, None, None] * torch.randint(
+        2, (count, height, 5), generator=generator
     )
     return codes * 85, aligned
 
@@ -79,9 +79,9 @@ def test_boosting_equals_a_plain_loop(rule, locations, device):
 def test_looking_ahead_is_exact(rule, locations, shortlist, monkeypatch):
     """A short shortlist makes it guess wrongly, and have to take rounds back."""
     monkeypatch.setattr(booster_module, "_SHORTLIST", shortlist)
-    monkeypatch.setattr(booster_module, "_WORTH_SORTING", 1)
+    monkeypatch.setattr(booster_module, "_WORTH_SORTING", (1, 1, 1))
     monkeypatch.delattr(Boosting, "step")
-    codes, aligned = boosting_problem()
+    codes, aligned = boosting_problem(height=10)
     booster = coma.LutBooster(locations, rounds=21, rule=rule, per_pass=1).fit(codes, aligned)
     expected = oracles.boost(codes.flatten(1).numpy(), aligned.numpy(), locations, 21, rule)
     np.testing.assert_allclose(booster.tables.flatten(0, 1), expected, atol=1e-4)

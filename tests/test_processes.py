@@ -13,11 +13,14 @@ import coma_torch as coma
 
 WORKER = """
 import sys, torch, torch.distributed as dist, coma_torch as coma
+from coma_torch.alignment import booster
+booster._WORTH_SORTING = (1, 1, 1)  # so that the exact rule looks ahead
 dist.init_process_group("gloo")
 faces, (codes, aligned) = coma.load_faces(sys.argv[1]), torch.load("codes.pt")
 with coma.across_processes():
     models = {
         "booster": coma.LutBooster(10, 40).fit(codes, aligned),
+        "exact": coma.LutBooster(10, 20, per_pass=1).fit(codes, aligned),
         "subspace": coma.EFisherface("24x24:6,8,17,8").fit(faces[list(range(len(faces))) * 5]),
         "composite": coma.Composite().fit(faces.train),
     }
@@ -65,6 +68,7 @@ def test_fits_and_boosting_all_reduce(manifest, tmp_path):
     faces = coma.load_faces(manifest)
     for name, model in (
         ("booster", coma.LutBooster(10, 40).fit(codes, aligned)),
+        ("exact", coma.LutBooster(10, 20, per_pass=1).fit(codes, aligned)),
         ("subspace", coma.EFisherface("24x24:6,8,17,8").fit(faces[list(range(len(faces))) * 5])),
         ("composite", coma.Composite().fit(faces.train)),
     ):

@@ -15,7 +15,9 @@ from coma_torch.ops.census import CODES
 from coma_torch.ops.lut import window_scores
 from coma_torch.progress import bar
 
-_SHORTLIST, _AHEAD, _WORTH_SORTING = 128, 8, 48  # locations, rounds, rounds
+_SHORTLIST = 128  # locations, and at most an eighth of them
+_AHEAD = 8  # rounds
+_WORTH_SORTING = (192, 5000, 48)  # locations, samples and rounds
 
 
 class LutBooster(Model):
@@ -104,7 +106,7 @@ class Boosting:
     """Samples and their weights while a booster grows. It can start from tables that are partly trained."""
 
     def __init__(self, booster: LutBooster, codes: Tensor, aligned: Tensor) -> None:
-        self.booster = booster
+        self.booster, self.samples = booster, len(codes)
         weights = torch.where(aligned, 0.5 / aligned.sum(), 0.5 / (~aligned).sum()).to(booster.device)
         mine = share(range(len(codes)))
         assert isinstance(mine, range)
@@ -118,7 +120,8 @@ class Boosting:
     def run(self, advance: Callable[[int], object] = int) -> None:
         """Add all of the booster's rounds."""
         booster = self.booster
-        large = len(self.keys) >= 3 * _SHORTLIST and booster.rounds >= _WORTH_SORTING
+        sizes = len(self.keys), self.samples, booster.rounds
+        large = all(size >= least for size, least in zip(sizes, _WORTH_SORTING, strict=True))
         if booster.per_pass == 1 and booster.device.type == "cpu" and large:
             self._look_ahead(advance)
         else:
@@ -141,7 +144,7 @@ class Boosting:
         booster, samples, done = self.booster, boosting.SortedSamples(self.keys), 0
         cost, used = self._costs(self.keys, self.weights), booster.used.view(-1)
         while done < booster.rounds:
-            shortlist = self._best(cost, used, min(_SHORTLIST, booster.locations))
+            shortlist = self._best(cost, used, min(_SHORTLIST, len(cost) // 8, booster.locations))
             keys, weights, taken, played = self.keys[shortlist], self.weights, used, []
             for ahead in range(min(_AHEAD, booster.rounds - done)):
                 if ahead:
