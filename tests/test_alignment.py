@@ -33,12 +33,8 @@ def test_the_contract(name, shots, device, tmp_path):
     for some in (as_arrays, torch.stack(images[5:8])):
         assert error(found.eyes[5:8].cpu(), aligner.align(some, boxes[5:8].numpy()).eyes) < 0.01
     aligner.save(tmp_path / "aligner")
-    torch.testing.assert_close(
-        coma.load_aligner(tmp_path / "aligner", device).align(images[:3], boxes[:3]).eyes,
-        found.eyes[:3],
-        atol=0.05,
-        rtol=0,
-    )
+    torch.testing.assert_close(coma.load_aligner(tmp_path / "aligner", device).align(images, boxes), found)
+    assert error(found.eyes[:20].cpu(), aligner.align(images[:20], boxes[:20]).eyes) < 0.002
     assert aligner.align([], []).eyes.shape == (0, 2, 2)
     assert aligner.align([torch.zeros(1, 5, 4)], [[-20, 1, 30, 30]]).eyes.isfinite().all()
 
