@@ -112,7 +112,10 @@ def test_the_detector_on_large_and_face_free_pictures(orl, device):
     )
 
 
-def test_comparing_aligners(few, device):
+@pytest.mark.parametrize("draws_at_once", [14, 4096])
+def test_comparing_aligners(draws_at_once, few, device, monkeypatch):
+    monkeypatch.setattr("coma_torch.evaluation.scenes._DRAWS_AT_ONCE", draws_at_once)
+
     def shifted(images, boxes):
         return coma.load_aligner("none").align(images, boxes).eyes + 2
 

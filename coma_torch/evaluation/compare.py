@@ -2,10 +2,10 @@
 
 import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,8 +21,8 @@ from coma_torch.evaluation.comparison import Comparison
 from coma_torch.evaluation.engine import Job
 from coma_torch.evaluation.protocol import Protocol, prepare
 from coma_torch.evaluation.result import distinct_names
-from coma_torch.evaluation.scenes import Scene, make_scene
-from coma_torch.geometry.frames import offsets_between
+from coma_torch.evaluation.scenes import Scene, make_scene, make_scenes, matching_eyes
+from coma_torch.geometry.frames import eye_distance, offsets_between
 from coma_torch.progress import bar
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.composite import Composite
@@ -72,34 +72,45 @@ def compare(
     require(protocol or len(marked), "There is nothing to compare: give marked eyes, or two images of some people.")
     sizes: list[float | None] = [*sorted(set(widths), reverse=True)] if widths else [None]
     draws = draws if widths or boxes == "simulated" else 1
-    scene = partial(make_scene, boxes=boxes, detector=load_detector(device=device) if boxes == "detector" else None)
+    detector = load_detector(device=device) if boxes == "detector" else None
+    probe = protocol.probe if protocol else marked
+    same = list(map(id, marked.sources)) == list(map(id, probe.sources))
 
     cells: list[dict[str, Any]] = []
     tensors: dict[str, Tensor] = {}
-    with bar("Comparing", len(methods) * (len(sizes) + 1), progress, "step") as shown:
+    with bar("Comparing", len(methods) + len(sizes), progress, "step") as shown:
         jobs = {}
         if protocol and protocol.gallery:
-            near = [scene(part, sizes[0], 1, seed=16 * seed + i) for i, part in enumerate((train, protocol.gallery))]
+            parts = train, protocol.gallery
+            near = [make_scene(part, sizes[0], 1, boxes, detector, 16 * seed + i) for i, part in enumerate(parts)]
             for name, method in methods.items():
-                jobs[name] = _enrolled(recognizer, method, near[0] if refit else None, near[1], protocol)
+                learnt, enrolled = (
+                    _aligned(scene, _on(part, method))[0] for scene, part in zip(near, parts, strict=True)
+                )
+                jobs[name] = _enrolled(recognizer, learnt if refit else None, enrolled, protocol)
                 shown.update()
         for width in sizes:
+            scenes = partial(make_scenes, width=width, draws=draws, boxes=boxes, detector=detector)
+            trials = _trials(probe, scenes(probe, seed=16 * seed + 2), methods, jobs, protocol)
             # Eye errors come from the probes if they all have marks, and else from the faces that do.
-            probes = scene(protocol.probe if protocol else marked, width, draws, seed=16 * seed + 2)
-            same = list(map(id, marked.sources)) == list(map(id, probes.original.sources))
-            truth = probes if same else scene(marked, width, draws, seed=16 * seed + 3)
-            for name, method in methods.items():
-                found, ms = _aligned(probes, method)
-                hits = _hits(jobs[name], found, protocol.own[probes.row]) if protocol else torch.empty(0).bool()
-                offsets = offsets_between(truth.faces.eyes, (found if same else _aligned(truth, method)[0]).eyes)
-                outcomes = {"offsets": offsets, "hits": hits, "person": found.labels(found.people)}
+            errors = trials if same else _trials(marked, scenes(marked, seed=16 * seed + 3), methods, {}, None)
+            for name, trial in trials.items():
+                person = probe.labels(probe.people).repeat_interleave(draws)
+                outcomes = {"offsets": errors[name].offsets, "hits": trial.hits, "person": person}
                 tensors |= {f"{len(cells)}/{key}": value for key, value in outcomes.items()}
-                facts = {"aligner": name, "width": width or probes.width, "ms_per_face": ms}
-                facts |= {"missed": 1 - float(found.marked.double().mean()), "probes": len(hits), "boxes": boxes}
                 cells.append(
-                    facts | {"gallery_size": protocol.people if protocol else 0, "recognizer": recognizer.name}
+                    {
+                        "aligner": name,
+                        "width": width or round(2 * float(eye_distance(probe.eyes).nanmedian()), 1),
+                        "ms_per_face": float(trial.ms.mean()),
+                        "missed": float(trial.missed.double().mean()),
+                        "probes": len(trial.hits),
+                        "boxes": boxes,
+                        "gallery_size": protocol.people if protocol else 0,
+                        "recognizer": recognizer.name,
+                    }
                 )
-                shown.update()
+            shown.update()
     return Comparison(cells, tensors, list(dict.fromkeys(notes)), seed)
 
 
@@ -121,15 +132,13 @@ def _recognition(
     return protocol, train, [*train.notes, *protocol.notes, *unmarked * (not faces.probe.marked.all())]
 
 
-def _enrolled(recognizer: Recognizer, method: Method, train: Scene | None, gallery: Scene, protocol: Protocol) -> Job:
+def _enrolled(recognizer: Recognizer, train: Faces | None, gallery: Faces, protocol: Protocol) -> Job:
     """Fit and enrol with one method's eyes. A person whose gallery face it misses can never be named."""
-    if train:
-        learnt = _aligned(train, method)[0]
-        recognizer = copy.deepcopy(recognizer).fit(learnt[learnt.marked])
-    faces = _aligned(gallery, method)[0]
-    require(faces.marked.any(), "One of the aligners found no face in the gallery.")
-    person = protocol.person[faces.marked].to(recognizer.device)
-    people = Enrolled(enrol(recognizer, faces[faces.marked]), person, protocol.people)
+    if train is not None:
+        recognizer = copy.deepcopy(recognizer).fit(train[train.marked])
+    require(gallery.marked.any(), "One of the aligners found no face in the gallery.")
+    person = protocol.person[gallery.marked].to(recognizer.device)
+    people = Enrolled(enrol(recognizer, gallery[gallery.marked]), person, protocol.people)
     return Job(recognizer, people, torch.zeros(1, 2, 2), detailed=False)
 
 
@@ -143,16 +152,46 @@ def _methods(aligners: Sequence[Any] | Mapping[str, Any], device: torch.device) 
     return dict(zip(aligners if isinstance(aligners, Mapping) else distinct_names(names), methods, strict=True))
 
 
-def _aligned(scene: Scene, method: Method) -> tuple[Faces, float]:
+def _on(faces: Faces, method: Method) -> Aligner | Tensor | None:
+    """The method, with another tool's list turned into its eyes for these faces."""
+    return matching_eyes(faces, method) if isinstance(method, Faces) else method
+
+
+def _aligned(scene: Scene, method: Aligner | Tensor | None) -> tuple[Faces, float]:
     """The scene's faces with the method's eyes, and its milliseconds per face, detection included."""
     faces, boxed = scene.faces, ~scene.faces.boxes[:, 0].isnan()
     if method is None or not len(faces):
         return faces, 0.0
-    if isinstance(method, Faces):
-        return replace(faces, marks=scene.listed_eyes(method)), 0.0
+    if isinstance(method, Tensor):
+        return replace(faces, marks=scene.placed(method)), 0.0
     eyes, start = torch.full_like(faces.eyes, torch.nan), time.perf_counter()
     eyes[boxed] = find_eyes(faces[boxed], method, keep_all=True).faces.eyes
     return replace(faces, marks=eyes), 1000 * (time.perf_counter() - start) / len(faces) + scene.detection_ms
+
+
+class _Trial(NamedTuple):
+    """One method's outcomes, per draw. There are no `hits` without a gallery."""
+
+    offsets: Tensor
+    missed: Tensor
+    ms: Tensor
+    hits: Tensor
+
+
+def _trials(
+    faces: Faces, scenes: Iterable[Scene], methods: dict[str, Method], jobs: dict[str, Job], protocol: Protocol | None
+) -> dict[str, _Trial]:
+    """Every method on each scene of the faces, before the next scene is made."""
+    ready = {name: _on(faces, method) for name, method in methods.items()}
+    empty = torch.empty(0, dtype=torch.bool)
+    parts = {name: [_Trial(torch.empty(0, 2, 2), empty, torch.empty(0), empty)] for name in methods}
+    for scene in scenes:
+        for name, method in ready.items():
+            found, ms = _aligned(scene, method)
+            hits = _hits(jobs[name], found, protocol.own[scene.row]) if protocol else empty
+            offsets = offsets_between(scene.faces.eyes, found.eyes)
+            parts[name].append(_Trial(offsets, ~found.marked, torch.full((len(found),), ms), hits))
+    return {name: _Trial(*map(torch.cat, zip(*each, strict=True))) for name, each in parts.items()}
 
 
 def _hits(job: Job, probe: Faces, own: Tensor) -> Tensor:

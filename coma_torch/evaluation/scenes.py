@@ -1,6 +1,7 @@
 """The images and rough boxes that every aligner of a comparison gets."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from coma_torch.data.distance import poor_camera, rough_boxes, shrink_to_width
 from coma_torch.data.faces import Faces
 from coma_torch.data.store import ImageStore, Source
 from coma_torch.errors import refuse, require
-from coma_torch.geometry.frames import eye_distance, resize_points
+from coma_torch.geometry.frames import resize_points
+
+_DRAWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -22,24 +25,18 @@ class Scene:
 
     Attributes:
         faces: With their true eyes and rough boxes. A box is NaN where there is none.
-        row: (M,) the row of `original` that each draw shows.
+        row: (M,) the row of the original faces that each draw shows.
         scale: (M,) by which it was shrunk.
     """
 
     faces: Faces
-    original: Faces
     row: Tensor
     scale: Tensor
     detection_ms: float
 
-    @property
-    def width(self) -> float:
-        """The median face width."""
-        return round(2 * float(eye_distance(self.faces.eyes).nanmedian()), 1)
-
-    def listed_eyes(self, listed: Faces) -> Tensor:
-        """(M, 2, 2) another tool's eyes for the original files, as they lie in this scene."""
-        return resize_points(matching_eyes(self.original, listed)[self.row], self.scale[:, None, None])
+    def placed(self, eyes: Tensor) -> Tensor:
+        """(M, 2, 2) where the (N, 2, 2) eyes of the original images lie in this scene."""
+        return resize_points(eyes[self.row], self.scale[:, None, None])
 
 
 def matching_eyes(faces: Faces, listed: Faces) -> Tensor:
@@ -88,7 +85,17 @@ def make_scene(
         ms = 1000 * (time.perf_counter() - start) / len(row)
     elif boxes == "simulated":
         drawn = replace(drawn, boxes=rough_boxes(drawn.eyes, dice))
-    return Scene(drawn, faces, row, scale, ms)
+    return Scene(drawn, row, scale, ms)
+
+
+def make_scenes(
+    faces: Faces, width: float | None, draws: int, boxes: str, detector: Detector | None, seed: int
+) -> Iterator[Scene]:
+    """`make_scene` in parts, so that no more than one is in memory."""
+    length = max(1, _DRAWS_AT_ONCE // draws)
+    for start in range(0, len(faces), length):
+        scene = make_scene(faces[start : start + length], width, draws, boxes, detector, seed + 1009 * start)
+        yield replace(scene, row=scene.row + start)
 
 
 def _detected_boxes(faces: Faces, detector: Detector) -> Tensor:
