@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from harness import run, table
-from PIL import Image
 from sweep import SETTINGS
 from workloads import COMA, manifest_of, measured, repeated, workspace
 
@@ -21,7 +20,9 @@ def growth(options):
             chosen = ["--no-paper-axes", "--offsets", f"{offsets}.npy"] if offsets else []
             return ["sweep", manifest_of(folder, *parts), "--recognizer", recognizer, *chosen]
 
-        crowd, train = distinct_people(gallery, 100_000, folder), repeated(faces.train, 10_000, folder)
+        names = gallery.identities + [f"person {i}" for i in range(len(gallery), 100_000)]
+        crowd = replace(repeated(gallery, len(names), folder), identities=names)
+        train = repeated(faces.train, 10_000, folder)
         jobs = {
             "1,196 enrolled, 1,195 probes, 97 settings": sweep(gallery, probe),
             "Ten times the probes": sweep(gallery, repeated(probe, 11_950, folder)),
@@ -41,19 +42,6 @@ def growth(options):
     table(
         ["Job", "Seconds", "Peak GB"], [[name, f"{time:.1f}", f"{peak:.2f}"] for name, (time, peak) in figures.items()]
     )
-
-
-def distinct_people(faces, count, folder):
-    """`count` people, of whom the first are the faces' own. Each later one is a face under noise of its own."""
-    rows, images, rng = faces[[i % len(faces) for i in range(count)]], faces.images(), np.random.default_rng(0)
-    sources, names = list(faces.sources), list(faces.identities)
-    for i in range(len(faces), count):
-        pixels = images[i % len(faces)][0].numpy()
-        noisy = (pixels + rng.integers(-4, 5, pixels.shape, np.int16)).clip(0, 255).astype(np.uint8)
-        sources.append(Path(folder) / f"person{i}.jpg")
-        names.append(f"person {i}")
-        Image.fromarray(noisy).save(sources[-1])
-    return replace(rows, sources=sources, identities=names)
 
 
 if __name__ == "__main__":

@@ -20,12 +20,17 @@ from coma_torch.data.faces import seen_before
 from coma_torch.training.recipes import cameras
 
 
+def figure(value):
+    """Three significant digits."""
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 def ratios(options, cases):
     """Race each case's (our call, the peer's call, units of work per unit of time shown)."""
     rows = []
     for name, (mine, theirs, units) in cases.items():
         times = race({"ours": mine, "peer": theirs}, options.repeats)[1]
-        rows.append([name, *(f"{t / units:.3g}" for t in times.values()), f"{times['peer'] / times['ours']:.1f}x"])
+        rows.append([name, *(figure(t / units) for t in times.values()), f"{times['peer'] / times['ours']:.1f}x"])
     table(["Case", "Ours", "Peer", "Speed-up"], rows)
 
 
@@ -138,7 +143,7 @@ def rounds(options):
         rows += [
             [
                 f"{len(codes):,} x {np.prod(codes.shape[1:]):,}; {name.lower()}",
-                *(f"{1000 * t / boosting.ROUNDS:.3g}" for t in (time, times["LightGBM"])),
+                *(figure(1000 * t / boosting.ROUNDS) for t in (time, times["LightGBM"])),
                 f"{times['LightGBM'] / time:.1f}x",
             ]
             for name, time in times.items()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 import coma_torch as coma
@@ -34,13 +35,14 @@ def measured(command, folder):
 
 
 def repeated(faces, count, folder):
-    """`count` rows that cycle through the faces, each under a path of its own so that nothing is cached."""
-    rows = faces[[i % len(faces) for i in range(count)]]
-    links = Path(tempfile.mkdtemp(dir=folder))
-    paths = [links / f"{i}{source.suffix}" for i, source in enumerate(rows.sources)]
-    for path, source in zip(paths, rows.sources, strict=True):
-        path.symlink_to(source)
-    return replace(rows, sources=paths)
+    """`count` rows that cycle through grey faces. Each repeat is a new file under noise of its own."""
+    rows, images, rng = faces[[i % len(faces) for i in range(count)]], faces.images(), np.random.default_rng(0)
+    sources, copies = list(rows.sources), Path(tempfile.mkdtemp(dir=folder))
+    for i in range(len(faces), count):
+        pixels, sources[i] = images[i % len(faces)][0].numpy(), copies / f"{i}.jpg"
+        noisy = (pixels + rng.integers(-2, 3, pixels.shape, np.int16)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(noisy).save(sources[i], quality=90)
+    return replace(rows, sources=sources)
 
 
 def manifest_of(folder, *parts):
