@@ -102,6 +102,15 @@ def test_the_detector_finds_a_group_in_clutter(width, orl, device):
     assert (found.confidence.diff() <= 0).all()
 
 
+def test_the_subject_is_taken_and_not_a_bystander(orl, device):
+    faces = [image[0].numpy() for image in orl.gallery[:13].images()]
+    photos = [np.full((112, 276), 60, np.uint8) for _ in faces[1:]]
+    for photo, subject, bystander in zip(photos, faces, faces[1:], strict=False):
+        photo[:, 92:184], photo[:84, :69] = subject, cv2.resize(bystander, (69, 84), interpolation=cv2.INTER_AREA)
+    found = coma.find_eyes(coma.Faces.from_images(photos), coma.load_aligner("net", device))
+    assert found.crowded.all() and error(orl.gallery.eyes[:12] + torch.tensor([92, 0]), found.faces.eyes) < 0.05
+
+
 def test_the_detector_on_large_and_face_free_pictures(orl, device):
     detector, large = coma.load_detector(device=device), cv2.resize(orl.images()[0][0].numpy(), None, fx=30, fy=30)
     found = detector.detect([large])

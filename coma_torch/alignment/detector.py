@@ -24,6 +24,7 @@ from coma_torch.model import Model
 PLAUSIBLE = 0.3
 """The coarse network's confidence from which a candidate is looked at closely."""
 
+_BEYOND_DOUBT = 0.9995  # real faces score above this, where the order says nothing about which is the subject
 _NATIVE_WIDTH = 13.0  # the smallest face that the cascade finds without enlarging
 _SCANNED_PIXELS = 1280 * 960
 _GROUP = 64  # images whose candidates are verified together on the CPU
@@ -31,6 +32,8 @@ _GROUP = 64  # images whose candidates are verified together on the CPU
 
 class Detections(NamedTuple):
     """Faces in order of image, and within an image the most confident first.
+
+    A face that is beyond doubt has a confidence of 1. Of those, the larger and more central come first.
 
     Attributes:
         image: (M,) the index of each face's image.
@@ -115,7 +118,10 @@ class Detector(Model):
             kept = kept[frame[kept].argsort(stable=True)]
             kept = kept[~_shadowed(frame[kept], eyes[kept], confidence[kept], final)]
             frame, eyes, confidence, rough = frame[kept], eyes[kept], confidence[kept], rough[kept]
-        return frame, eyes, confidence, rough
+        confidence = torch.where(confidence > _BEYOND_DOUBT, 1.0, confidence)
+        prominence = eye_distance(eyes) * (1 - (eyes.mean(1) / sides[frame] - 0.5).norm(dim=1))
+        order = torch.from_numpy(np.lexsort((-prominence.numpy(), -confidence.numpy(), frame.numpy())))
+        return frame[order], eyes[order], confidence[order], rough[order]
 
     def _least_confidence(self, eyes: Tensor, sides: Tensor) -> Tensor:
         places = sides.prod(1) / (2 * eye_distance(eyes)) ** 2 / (320 * 240 / _NATIVE_WIDTH**2)

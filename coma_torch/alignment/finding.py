@@ -89,7 +89,7 @@ def _find(
         image, size = unboxed[image], eye_distance(seen)
         largest = torch.zeros(len(images)).scatter_reduce(0, image, size, "amax")[image]
         subject = size >= largest / 4  # a far smaller face is a bystander, or a pattern in the background
-        crowded = torch.bincount(image[subject | (sure > 0.9995)], minlength=len(images)) > 1
+        crowded = torch.bincount(image[subject | (sure == 1)], minlength=len(images)) > 1
         if not every_face:
             image, seen, sure = image[subject], seen[subject], sure[subject]
             first = image.diff(prepend=image.new_tensor([-1])) != 0
