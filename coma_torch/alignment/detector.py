@@ -114,13 +114,12 @@ class Detector(Model):
             inside = ((eyes.mean(1) >= 0) & (eyes.mean(1) < sides[frame])).all(1) & (eye_distance(eyes) >= 4)
             least = self._least_confidence(eyes, sides[frame]) if final else PLAUSIBLE
             kept = ((confidence >= least) & inside).nonzero()[:, 0]
-            kept = kept[confidence[kept].argsort(descending=True, stable=True)]
-            kept = kept[frame[kept].argsort(stable=True)]
+            kept = kept[_ranked(frame[kept], confidence[kept])]
             kept = kept[~_shadowed(frame[kept], eyes[kept], confidence[kept], final)]
             frame, eyes, confidence, rough = frame[kept], eyes[kept], confidence[kept], rough[kept]
         confidence = torch.where(confidence > _BEYOND_DOUBT, 1.0, confidence)
         prominence = eye_distance(eyes) * (1 - (eyes.mean(1) / sides[frame] - 0.5).norm(dim=1))
-        order = torch.from_numpy(np.lexsort((-prominence.numpy(), -confidence.numpy(), frame.numpy())))
+        order = _ranked(frame, confidence, prominence)
         return frame[order], eyes[order], confidence[order], rough[order]
 
     def _least_confidence(self, eyes: Tensor, sides: Tensor) -> Tensor:
@@ -148,6 +147,11 @@ def _shrunk(images: Tensor, shrink: float) -> tuple[Tensor, Sequence[float]]:
         size = [max(1, round(side * block / shrink)) for side in (height, width)]
         frames = F.interpolate(frames, size, mode="bilinear", antialias=True)
     return frames, (block * width / frames.shape[3], block * height / frames.shape[2])
+
+
+def _ranked(frame: Tensor, *merits: Tensor) -> Tensor:
+    """(M,) the order by frame, and within a frame by falling merit. A later merit breaks the ties of an earlier one."""
+    return torch.from_numpy(np.lexsort([*(-merit.numpy() for merit in reversed(merits)), frame.numpy()]))
 
 
 def _shadowed(frame: Tensor, eyes: Tensor, confidence: Tensor, final: bool) -> Tensor:
