@@ -1,4 +1,4 @@
-"""Every speed ratio again, on image sizes and gallery sizes that nothing was tuned on."""
+"""Every speed ratio again, on other image sizes and gallery sizes than the main benchmarks use."""
 
 from dataclasses import replace
 from functools import partial
