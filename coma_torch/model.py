@@ -92,9 +92,10 @@ def _decode(value: Any, embedder: Model | None) -> Any:
 
 def read_model(path: PathLike, expected: type[M], embedder: Model | None = None) -> M:
     """Rebuild a saved model, on the CPU and in evaluation mode. Only classes already imported are built."""
-    recipe, tensors = read_tensors(path, "model")
+    stored = read_tensors(path, "model")
+    tensors = stored.tensors
     try:
-        model = _decode({"model": recipe}, embedder)
+        model = _decode({"model": stored.header}, embedder)
         if set(tensors) != set(model.tensors()):
             raise InputError("its tensors are not those of its kind of model.")
         state = {name: t.float() if t.dtype == torch.float16 else t for name, t in tensors.items()}

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -13,7 +13,16 @@ from torch import Tensor
 from coma_torch.errors import InputError
 from coma_torch.files import PathLike, atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = [str(version) for version in range(1, FORMAT_VERSION + 1)]
+
+
+class Stored(NamedTuple):
+    """What a file holds, and the format version that wrote it."""
+
+    header: dict[str, Any]
+    tensors: dict[str, Tensor]
+    version: int
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -33,8 +42,15 @@ def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     return f"{crc:08x}"
 
 
-def write_tensors(path: PathLike, content: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Store tensors atomically. `content` says what the file is, such as "model"."""
+def write_tensors(
+    path: PathLike, content: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor], *, private: bool = False
+) -> None:
+    """Store tensors atomically.
+
+    Args:
+        content: What the file is, such as "model".
+        private: Only its owner may read a new file.
+    """
     plain = {name: _plain(t) for name, t in tensors.items()}
     text = json.dumps(header)
     metadata = {
@@ -44,7 +60,7 @@ def write_tensors(path: PathLike, content: str, header: Mapping[str, Any], tenso
         "crc32": checksum(text, plain),
     }
     with atomic(path) as scratch:
-        scratch.touch()
+        scratch.touch(0o600 if private else 0o666)
         mode = scratch.stat().st_mode  # safetensors would ignore the user's umask
         try:
             safetensors.torch.save_file(plain, scratch, metadata)
@@ -53,7 +69,7 @@ def write_tensors(path: PathLike, content: str, header: Mapping[str, Any], tenso
         scratch.chmod(mode)
 
 
-def read_tensors(path: PathLike, content: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_tensors(path: PathLike, content: str) -> Stored:
     """The header and tensors that `write_tensors` stored. Damaged, foreign and newer files are refused."""
     try:
         with safe_open(path, "pt", backend="pread") as file:
@@ -62,10 +78,10 @@ def read_tensors(path: PathLike, content: str) -> tuple[dict[str, Any], dict[str
                 raise InputError(f"{path} is a safetensors file, but coma_torch did not write it.")
             if metadata["coma_torch"] != content:
                 raise InputError(f"{path} holds a {metadata['coma_torch']}, not a {content}.")
-            if metadata.get("format_version") != str(FORMAT_VERSION):
+            if metadata.get("format_version") not in _READABLE_VERSIONS:
                 raise InputError(
                     f"{path} has format version {metadata.get('format_version')}, and this release reads "
-                    f"version {FORMAT_VERSION}. Upgrade to a newer coma_torch."
+                    f"versions 1 to {FORMAT_VERSION}. Upgrade to a newer coma_torch."
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except FileNotFoundError:
@@ -74,4 +90,4 @@ def read_tensors(path: PathLike, content: str) -> tuple[dict[str, Any], dict[str
         raise InputError(f"{path} is damaged, or is not a coma_torch {content} file ({error}).") from None
     if checksum(metadata.get("header", ""), tensors) != metadata.get("crc32"):
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
-    return json.loads(metadata["header"]), tensors
+    return Stored(json.loads(metadata["header"]), tensors, int(metadata["format_version"]))

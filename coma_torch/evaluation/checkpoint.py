@@ -29,14 +29,15 @@ class Checkpoint:
         self._header: dict[str, Any] = {"inputs": checksum(recipe, exact), "length": 0}
         self._behaviour = behaviour.float().cpu()
         if self._path("inputs").exists():
-            header, before = read_tensors(self._path("inputs"), _CONTENT)
-            same = header["inputs"] == self._header["inputs"] and before["behaviour"].shape == behaviour.shape
+            begun = read_tensors(self._path("inputs"), _CONTENT)
+            before = begun.tensors["behaviour"]
+            same = begun.header["inputs"] == self._header["inputs"] and before.shape == behaviour.shape
             require(
-                same and torch.allclose(before["behaviour"], self._behaviour, atol=1e-3),
+                same and torch.allclose(before, self._behaviour, atol=1e-3),
                 f"{folder} holds an unfinished sweep of {label} whose faces, settings or model have changed since. "
                 "Restore them to resume, or start again with --overwrite.",
             )
-            self._header = header
+            self._header = begun.header
 
     def _path(self, part: str) -> Path:
         return self._stem.with_name(f"{self._stem.name}-{part}.safetensors")
@@ -53,7 +54,7 @@ class Checkpoint:
     def read(self, chunk: slice) -> dict[str, Tensor] | None:
         """The chunk's outcomes, if it was finished."""
         path = self._path(f"{chunk.start}-{chunk.stop}")
-        return read_tensors(path, _CONTENT)[1] if self._header["length"] and path.exists() else None
+        return read_tensors(path, _CONTENT).tensors if self._header["length"] and path.exists() else None
 
     def write(self, chunk: slice, measures: dict[str, Tensor]) -> None:
         """Store a finished chunk."""

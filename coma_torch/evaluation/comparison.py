@@ -82,7 +82,9 @@ class Comparison:
         notes: list[str] = []
         seeds: list[int] = []
         for number, path in enumerate(paths, 1):
-            header, stored = read_tensors(path, "comparison")
+            file = read_tensors(path, "comparison")
+            header = file.header
+            stored = file.tensors
             tensors |= {f"{int(key.split('/')[0]) + len(cells)}/{key.split('/')[1]}": t for key, t in stored.items()}
             cells += [
                 cell | {"aligner": cell["aligner"] + f" (run {number})" * (len(paths) > 1)} for cell in header["cells"]

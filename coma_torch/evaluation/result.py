@@ -158,7 +158,9 @@ def load_run(*folders: PathLike) -> SweepResult:
     for folder in map(Path, folders):
         path = folder if folder.is_file() else folder / OUTCOMES_FILE
         require(path.exists(), f"{folder} holds no finished sweep: there is no {OUTCOMES_FILE}.")
-        header, tensors = read_tensors(path, "sweep")
+        stored = read_tensors(path, "sweep")
+        header = stored.header
+        tensors = stored.tensors
         runs = [
             Outcomes.unpack(h, {name.split("/")[1]: t for name, t in tensors.items() if name.startswith(f"{i}/")})
             for i, h in enumerate(header.pop("runs"))
