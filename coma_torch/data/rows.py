@@ -11,6 +11,7 @@ import torch
 
 from coma_torch.data.checks import mark_problems
 from coma_torch.data.faces import Faces
+from coma_torch.data.names import case_problems, clean_name
 from coma_torch.errors import InputError, refuse, require
 from coma_torch.limits import MAX_ROWS, MAX_TABLE_BYTES
 
@@ -41,7 +42,8 @@ class Listing:
         """Append a row, up to the limit."""
         if len(self.rows) >= MAX_ROWS:
             raise InputError(f"{self.name} is past the limit of {MAX_ROWS:,} rows.")
-        row.identity = unicodedata.normalize("NFC", row.identity)
+        row.identity = clean_name(row.identity)
+        row.group = clean_name(row.group)
         self.rows.append(row)
 
     def faces(self, seed: int) -> Faces:
@@ -73,16 +75,10 @@ class Listing:
         return faces
 
     def _unclear(self) -> list[str]:
-        problems, spelling = [], dict[str, str]()
-        has_split = any(row.split for row in self.rows)
-        for row in self.rows:
-            if has_split and not row.split:
-                problems.append(f"{row.origin}: the split is empty, though other rows have one.")
-            if (first := spelling.setdefault(row.identity.casefold(), row.identity)) != row.identity:
-                problems.append(
-                    f"{row.origin}: the identities {row.identity!r} and {first!r} differ only in letter case. "
-                    "Spell one person alike, and two people apart."
-                )
+        problems = case_problems([row.identity for row in self.rows], [row.origin for row in self.rows])
+        if any(row.split for row in self.rows):
+            unplaced = [row for row in self.rows if not row.split]
+            problems += [f"{row.origin}: the split is empty, though other rows have one." for row in unplaced]
         return problems
 
 
