@@ -12,6 +12,7 @@ from PIL import Image
 
 import coma_torch as coma
 from coma_torch.data import rows
+from coma_torch.data.names import clean_name
 
 HEADER = "path,identity,left_eye_x,left_eye_y,right_eye_x,right_eye_y,split\n"
 BODY = "a/1.png,007,10.5,20,30.25,21,gallery\na/é 2.png,NA,11,22.5,31,20,probe\na/3.png,Zoë,,,,,probe\n"
@@ -126,7 +127,7 @@ def test_too_many_rows_are_refused(folder, monkeypatch):
         load(folder, CLEAN)
 
 
-names = st.text("=+-@'\",;\t\n<>ab0é", min_size=1, max_size=6).filter(lambda name: name == name.strip())
+names = st.text("=+-@'\",;\t\n<>ab0é", min_size=1, max_size=6).map(clean_name).filter(bool)
 
 
 @given(st.lists(names, min_size=3, max_size=3), st.lists(st.integers(0, 9000), min_size=12, max_size=12))
