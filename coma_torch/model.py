@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from coma_torch.errors import InputError
 from coma_torch.files import PathLike
+from coma_torch.fingerprints import upgrade_fingerprints
 from coma_torch.geometry.templates import Template
 from coma_torch.storage import read_tensors, write_tensors
 
@@ -99,6 +100,7 @@ def read_model(path: PathLike, expected: type[M], embedder: Model | None = None)
         if set(tensors) != set(model.tensors()):
             raise InputError("its tensors are not those of its kind of model.")
         state = {name: t.float() if t.dtype == torch.float16 else t for name, t in tensors.items()}
+        state |= {name: upgrade_fingerprints(t) for name, t in state.items() if name.split(".")[-1] == "fingerprints"}
         for name, buffer in list(model.named_buffers()):
             if name in state and buffer.numel() == 0:  # a fitted buffer is taken as it is
                 owner, _, leaf = name.rpartition(".")

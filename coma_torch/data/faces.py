@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.checks import mark_problems, outside_problems
+from coma_torch.data.copies import find_copies
 from coma_torch.data.images import as_images
 from coma_torch.data.split import seeded_split
 from coma_torch.data.store import Facts, ImageStore, Source
 from coma_torch.errors import InputError, refuse, require
+from coma_torch.fingerprints import upgrade_fingerprints
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
 
 SPLITS = ("train", "gallery", "probe")
@@ -177,10 +179,11 @@ class Faces:
         return [f for f in found if isinstance(f, Facts)]
 
     def fingerprints(self) -> Tensor:
-        """(N, 4) int64: the image's digest, then mid-eyes and the eye distance in pixels (0 where unknown)."""
+        """(N, FINGERPRINT_LENGTH) int64: the image's digest, then mid-eyes and the eye distance (0 where unknown)."""
         eyes = torch.where(self.marked[:, None, None], self.eyes, eyes_from_boxes(self.boxes))
         place = torch.cat([eyes.mean(1), eye_distance(eyes)[:, None]], 1).nan_to_num(0).round().long()
-        return torch.cat([torch.tensor([f.digest for f in self.inspect()], dtype=torch.long)[:, None], place], 1)
+        digests = torch.tensor([f.digest for f in self.inspect()], dtype=torch.long)
+        return upgrade_fingerprints(torch.cat([digests[:, None], place], 1))
 
     def rough_boxes(self) -> Tensor:
         """(N, 4) each row's box, else the one that its eyes imply, else NaN."""
@@ -213,16 +216,4 @@ class Faces:
 
 def seen_before(fingerprints: Tensor, earlier: Tensor) -> Tensor:
     """(N,) whether each face is among the earlier ones: the same image, and not another face in it."""
-    places: dict[int, list[list[int]]] = {}
-    for digest, *place in earlier.tolist():
-        places.setdefault(digest, []).append(place)
-    return torch.tensor(
-        [
-            any(
-                not (size and other) or max(abs(x - u), abs(y - v)) <= min(size, other)
-                for u, v, other in places.get(digest, ())
-            )
-            for digest, x, y, size in fingerprints.tolist()
-        ],
-        dtype=torch.bool,
-    )
+    return find_copies(fingerprints, earlier) >= 0

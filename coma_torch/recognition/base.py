@@ -12,6 +12,7 @@ from coma_torch.data.faces import Faces
 from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.distributed import agreed, share
 from coma_torch.errors import require
+from coma_torch.fingerprints import FINGERPRINT_LENGTH
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import Stage, View, widen
 from coma_torch.limits import MAX_SETTINGS
@@ -61,8 +62,8 @@ class Recognizer(Model):
 
     @property
     def trained_on(self) -> Tensor:
-        """(N, 4) fingerprints of the faces that it was fitted on, so that none of them is scored as a probe."""
-        return torch.empty(0, 4, dtype=torch.long)
+        """The fingerprints of the faces that it was fitted on, so that none of them is scored as a probe."""
+        return torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long)
 
     @property
     def shipped(self) -> bool:
@@ -140,7 +141,7 @@ class Learner(Recognizer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
+        self.register_buffer("fingerprints", torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long))
 
     @property
     def fitted(self) -> bool:

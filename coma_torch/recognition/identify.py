@@ -17,6 +17,7 @@ from coma_torch.data.manifest import BOX, manifest_table
 from coma_torch.distributed import gather
 from coma_torch.errors import refuse, require
 from coma_torch.files import PathLike
+from coma_torch.fingerprints import EXACT_LENGTH, FINGERPRINT_LENGTH
 from coma_torch.model import Model
 from coma_torch.recognition import strangers
 from coma_torch.recognition.base import Recognizer
@@ -74,7 +75,7 @@ class Gallery(Model):
         super().__init__()
         self.recognizer, self.names = Robust() if recognizer is None else recognizer, list(names)
         self.register_buffer("entries", torch.empty(0))  # (K, G, D)
-        self.register_buffer("fingerprints", torch.empty(0, 4, dtype=torch.long))
+        self.register_buffer("fingerprints", torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long))
         self.register_buffer("rehearsed", torch.empty(0))  # the strangers' level, where entries cannot show it
         self.to(self.recognizer.device)
         self._judge: Judge | None = None
@@ -120,9 +121,10 @@ class Gallery(Model):
 
     def _new_only(self, faces: Faces) -> Faces:
         """Drop faces that are enrolled already, and refuse one face under two names."""
-        owners = dict(zip(map(tuple, self.fingerprints.tolist()), self.names, strict=True))
+        owners = dict(zip(map(tuple, self.fingerprints[:, :EXACT_LENGTH].tolist()), self.names, strict=True))
         kept, problems = [], []
-        for i, (key, name) in enumerate(zip(map(tuple, faces.fingerprints().tolist()), faces.identities, strict=True)):
+        keys = map(tuple, faces.fingerprints()[:, :EXACT_LENGTH].tolist())
+        for i, (key, name) in enumerate(zip(keys, faces.identities, strict=True)):
             if key not in owners:
                 kept.append(i)
             if owners.setdefault(key, name) != name:
