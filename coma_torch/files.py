@@ -2,13 +2,17 @@
 
 import os
 import re
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coma_torch.errors import InputError
+from coma_torch.errors import InputError, require
+from coma_torch.locks import LOCK_SUFFIX, BusyError, hidden_beside, locked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,38 +21,144 @@ PathLike = str | os.PathLike[str]
 
 # Apostrophes that are already there are escaped too, so that reading undoes writing exactly.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
+_SCRATCH_SUFFIX = ".coma-scratch"
+
+_guard = ContextVar[Callable[[Path], None] | None]("guard", default=None)
+
+
+def as_path(path: PathLike) -> Path:
+    """The path that a user means, with ~ as their home folder."""
+    return Path(os.path.expanduser(path))
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, a terminal or an open descriptor, which is written to and never replaced."""
+    return path.is_fifo() or path.is_char_device() or bool(_DESCRIPTOR.fullmatch(path.as_posix()))
 
 
 @contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch file that replaces `path` only when the block ends without an error."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+def guarded(check: Callable[[Path], None]) -> Iterator[None]:
+    """Inside, `check` sees each path at the last moment before it is written, and may refuse it."""
+    token = _guard.set(check)
     try:
-        yield scratch
-        scratch.replace(target)
+        yield
+    finally:
+        _guard.reset(token)
+
+
+@contextmanager
+def atomic(path: PathLike, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch file that replaces `path` only when the block ends without an error.
+
+    The block holds the path's lock. Symbolic links are written through, and a replaced file keeps its permissions.
+
+    Args:
+        private: Only its owner may read a new file.
+        durable: Wait for the disk before the rename, so that a power cut leaves the old file or the new one.
+    """
+    target = as_path(path)
+    try:
+        with _streamed(target) if is_stream(target) else _renamed(target, private, durable) as scratch:
+            yield scratch
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(target)) from error
+
+
+@contextmanager
+def _streamed(target: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder, target.name)
+        yield scratch
+        with scratch.open("rb") as content, target.open("ab") as stream:
+            shutil.copyfileobj(content, stream)
+
+
+@contextmanager
+def _renamed(target: Path, private: bool, durable: bool) -> Iterator[Path]:
+    _require_replaceable(target)
+    real = Path(os.path.realpath(target))
+    with locked(target, wait=True), _scratch_folder(real) as folder:
+        scratch = folder / target.name
+        scratch.touch(0o600 if private else 0o666)
+        new_mode = scratch.stat().st_mode  # with the user's umask, which some writers ignore
+        yield scratch
+        if durable:
+            with scratch.open("ab") as file:
+                os.fsync(file.fileno())
+        with suppress(PermissionError):  # FAT has no modes
+            scratch.chmod(new_mode)
+            if real.exists():
+                _copy_permissions(real, scratch)
+        if check := _guard.get():
+            check(target)
+        scratch.replace(real)
+
+
+@contextmanager
+def _scratch_folder(real: Path) -> Iterator[Path]:
+    """A folder that only we can enter. Its name is fixed, so the next writer clears what a kill left."""
+    folder = hidden_beside(real, _SCRATCH_SUFFIX)
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.mkdir(0o700)
+        yield folder
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_bytes(path: PathLike, content: bytes) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Copy the mode and any access list, and the group and owner as far as the system allows."""
+    wanted = old.stat()
+    if new.stat().st_gid != wanted.st_gid:
+        with suppress(OSError):
+            os.chown(new, -1, wanted.st_gid)
+    shutil.copystat(old, new)
+    os.utime(new)  # copystat took the old times too
+    if new.stat().st_gid != wanted.st_gid:
+        new.chmod(wanted.st_mode & ~stat.S_IRWXG)  # what one group was allowed does not pass to another
+    if new.stat().st_uid != wanted.st_uid:
+        with suppress(OSError):
+            os.chown(new, wanted.st_uid, -1)
+
+
+def _require_replaceable(target: Path) -> None:
+    require(not target.is_dir(), f"{target} is a folder. Name a file.")
+    require(not os.path.islink(os.path.realpath(target)), f"{target} is a link that leads in a circle.")
+    if target.exists():
+        require(target.is_file(), f"{target} is not an ordinary file. Name another.")
+        require(os.access(target, os.W_OK), f"{target} is read-only. Make it writable, or write to another file.")
+
+
+def is_leftover(path: Path) -> bool:
+    """Whether it is a lock or a scratch folder of ours."""
+    return path.name.startswith(".") and path.suffix in (LOCK_SUFFIX, _SCRATCH_SUFFIX)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove the locks and scratch files that killed writers left in a folder."""
+    for leftover in filter(is_leftover, list(folder.iterdir())):
+        target = folder / leftover.stem.removeprefix(".")
+        with suppress(BusyError), locked(target, wait=False):
+            shutil.rmtree(hidden_beside(target, _SCRATCH_SUFFIX), ignore_errors=True)
+
+
+def write_bytes(path: PathLike, content: bytes, *, durable: bool = True) -> None:
     """Write a file atomically."""
-    with atomic(path) as scratch:
+    with atomic(path, durable=durable) as scratch:
         scratch.write_bytes(content)
 
 
 def claim(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> Path:
     """Return a path that may be written as a file. An input is refused even with `overwrite`."""
-    target = Path(path)
-    if target.is_dir():
-        raise InputError(f"{target} is a folder. Name a file.")
-    if target.exists():
-        if any(isinstance(p, str | Path) and os.path.isfile(p) and target.samefile(p) for p in inputs):
-            raise InputError(f"{target} is one of the inputs. Write to another file.")
-        if not overwrite:
+    target = as_path(path)
+    is_input = target.exists() and any(
+        isinstance(p, str | Path) and os.path.isfile(p) and target.samefile(p) for p in inputs
+    )
+    require(not is_input, f"{target} is one of the inputs. Write to another file.")
+    if not is_stream(target):
+        _require_replaceable(target)
+        if target.exists() and not overwrite:
             raise InputError(f"{target} exists. Choose another name, or pass --overwrite (overwrite=True).")
     return target
 

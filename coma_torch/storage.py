@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -10,19 +11,20 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from coma_torch.errors import InputError
-from coma_torch.files import PathLike, atomic
+from coma_torch.errors import InputError, require
+from coma_torch.files import PathLike, as_path, atomic
 
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = [str(version) for version in range(1, FORMAT_VERSION + 1)]
 
 
 class Stored(NamedTuple):
-    """What a file holds, and the format version that wrote it."""
+    """What a file holds, the format version that wrote it, and the checksum of its content."""
 
     header: dict[str, Any]
     tensors: dict[str, Tensor]
     version: int
+    checksum: str
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -43,13 +45,20 @@ def checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_tensors(
-    path: PathLike, content: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor], *, private: bool = False
-) -> None:
-    """Store tensors atomically.
+    path: PathLike,
+    content: str,
+    header: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    *,
+    private: bool = False,
+    replaces: str | None = None,
+) -> str:
+    """Store tensors atomically, and return the new file's checksum.
 
     Args:
         content: What the file is, such as "model".
         private: Only its owner may read a new file.
+        replaces: The checksum that the file had when it was read. If it has another now, nothing is written.
     """
     plain = {name: _plain(t) for name, t in tensors.items()}
     text = json.dumps(header)
@@ -59,20 +68,33 @@ def write_tensors(
         "header": text,
         "crc32": checksum(text, plain),
     }
-    with atomic(path) as scratch:
-        scratch.touch(0o600 if private else 0o666)
-        mode = scratch.stat().st_mode  # safetensors would ignore the user's umask
+    target = as_path(path)
+    with atomic(target, private=private) as scratch:
+        if replaces is not None and target.is_file():
+            require(
+                _stored_checksum(target) == replaces,
+                f"{path} has changed since it was opened, and saving would undo that. "
+                "Open it again and repeat your change, or save to another file.",
+            )
         try:
             safetensors.torch.save_file(plain, scratch, metadata)
         except SafetensorError as error:
             raise OSError(None, str(error)) from error
-        scratch.chmod(mode)
+    return metadata["crc32"]
+
+
+def _stored_checksum(path: Path) -> str | None:
+    try:
+        with safe_open(path, "pt", backend="pread") as file:
+            return (file.metadata() or {}).get("crc32")
+    except SafetensorError:
+        return None
 
 
 def read_tensors(path: PathLike, content: str) -> Stored:
     """The header and tensors that `write_tensors` stored. Damaged, foreign and newer files are refused."""
     try:
-        with safe_open(path, "pt", backend="pread") as file:
+        with safe_open(as_path(path), "pt", backend="pread") as file:
             metadata = file.metadata() or {}
             if "coma_torch" not in metadata:
                 raise InputError(f"{path} is a safetensors file, but coma_torch did not write it.")
@@ -90,4 +112,4 @@ def read_tensors(path: PathLike, content: str) -> Stored:
         raise InputError(f"{path} is damaged, or is not a coma_torch {content} file ({error}).") from None
     if checksum(metadata.get("header", ""), tensors) != metadata.get("crc32"):
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
-    return Stored(json.loads(metadata["header"]), tensors, int(metadata["format_version"]))
+    return Stored(json.loads(metadata["header"]), tensors, int(metadata["format_version"]), metadata["crc32"])
