@@ -5,7 +5,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -149,13 +149,10 @@ def write_bytes(path: PathLike, content: bytes, *, durable: bool = True) -> None
         scratch.write_bytes(content)
 
 
-def claim(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> Path:
+def claim(path: PathLike, overwrite: bool, inputs: Container[Path] = ()) -> Path:
     """Return a path that may be written as a file. An input is refused even with `overwrite`."""
     target = as_path(path)
-    is_input = target.exists() and any(
-        isinstance(p, str | Path) and os.path.isfile(p) and target.samefile(p) for p in inputs
-    )
-    require(not is_input, f"{target} is one of the inputs. Write to another file.")
+    require(target not in inputs, f"{target} is one of the inputs. Write to another file.")
     if not is_stream(target):
         _require_replaceable(target)
         if target.exists() and not overwrite:

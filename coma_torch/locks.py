@@ -37,13 +37,14 @@ def hidden_beside(path: Path, suffix: str) -> Path:
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool) -> Iterator[None]:
+def locked(path: Path, *, wait: bool, name: Path | None = None) -> Iterator[None]:
     """Be the only writer of `path`. A thread may take its own lock again.
 
     Missing folders are made, and removed again if they stay empty.
 
     Args:
         wait: Wait for another writer to finish, and do not raise `BusyError`.
+        name: What that error calls the path.
     """
     lock_file = hidden_beside(path, LOCK_SUFFIX)
     holder = (os.getpid(), threading.get_ident(), lock_file)
@@ -54,7 +55,7 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
         undo.callback(_remove_empty, [folder for folder in lock_file.parents if not folder.exists()])
         descriptor = _acquire(lock_file, wait)
         if descriptor is None:
-            raise BusyError(f"Another command is writing {path}. Let it finish, or choose another name.")
+            raise BusyError(f"Another command is writing {name or path}. Let it finish, or choose another name.")
         undo.callback(_release, lock_file, descriptor)
         undo.callback(_held.discard, holder)
         _held.add(holder)

@@ -72,7 +72,7 @@ def write_tensors(
     with atomic(target, private=private) as scratch:
         if replaces is not None and target.is_file():
             require(
-                _stored_checksum(target) == replaces,
+                (_metadata(target) or {}).get("crc32") == replaces,
                 f"{path} has changed since it was opened, and saving would undo that. "
                 "Open it again and repeat your change, or save to another file.",
             )
@@ -83,12 +83,21 @@ def write_tensors(
     return metadata["crc32"]
 
 
-def _stored_checksum(path: Path) -> str | None:
+def _metadata(path: Path) -> dict[str, str] | None:
+    """None for anything but a safetensors file."""
+    if not path.is_file():
+        return None
     try:
         with safe_open(path, "pt", backend="pread") as file:
-            return (file.metadata() or {}).get("crc32")
-    except SafetensorError:
+            return file.metadata() or {}
+    except (SafetensorError, OSError):
         return None
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it is a safetensors file that another program wrote."""
+    metadata = _metadata(path)
+    return metadata is not None and "coma_torch" not in metadata
 
 
 def read_tensors(path: PathLike, content: str) -> Stored:

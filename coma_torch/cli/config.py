@@ -1,6 +1,7 @@
 """Defaults live in the parser, a YAML file overrides them, and flags override the file."""
 
 import argparse
+import reprlib
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,43 +9,94 @@ from typing import Any
 
 from coma_torch.cli.parser import build
 from coma_torch.errors import InputError, require
+from coma_torch.limits import MAX_CONFIG_BYTES
+
+# A flag also overrides the option in the file that would take its place.
+_OVERRIDES = {"far": "threshold", "widths": "as_they_are"}
+_NOT_SAVED = ("command", "config", "out", "overwrite", "progress", "device", "devices", "flags", "configured")
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
-    """The resolved arguments of a command line."""
+    """The resolved arguments of a command line.
+
+    Its `flags` names the options that the line gave, and `configured` those that the file changed.
+    """
     parser, commands = build()
     arguments = parser.parse_args(argv)
-    if arguments.config is None:
-        return arguments
     command = commands[arguments.command]
-    values = _read(Path(arguments.config), command)
-    # argparse would append flags to a list from the file, or blank a positional that the file gives.
-    merged = {
-        key: values.pop(key)
-        for key in list(values)
-        if isinstance(values[key], list) and key not in ("widths", "value_range")
-    }
-    command.set_defaults(**values)
-    arguments = parser.parse_args(argv)
-    for key, listed in merged.items():
-        given = getattr(arguments, key) or []
-        setattr(arguments, key, listed + given if key == "set" else given or listed)
+    flags = arguments.flags | _changed(vars(arguments), command)
+    _require_each_once(getattr(arguments, "set", None) or [], "--set")
+    if arguments.config is not None:
+        values = _read(Path(arguments.config), command)
+        _require_each_once(values.get("set", []), f"{arguments.config}: set")
+        for flag in flags & _OVERRIDES.keys():
+            values.pop(_OVERRIDES[flag], None)
+        configured = _changed(values, command)
+        # argparse would append flags to a list from the file, or blank a positional that the file gives.
+        merged = {
+            key: values.pop(key)
+            for key in list(values)
+            if isinstance(values[key], list) and key not in ("widths", "value_range")
+        }
+        command.set_defaults(**values, configured=configured)
+        arguments = parser.parse_args(argv)
+        for key, listed in merged.items():
+            given = getattr(arguments, key) or []
+            setattr(arguments, key, listed + given if key == "set" else given or listed)
+    arguments.flags = flags
     return arguments
 
 
-def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
+def option_name(written: str) -> str:
+    """The one spelling of an option, whatever its case and dashes."""
+    return written.strip().lower().replace("-", "_")
+
+
+def _changed(values: dict[str, Any], command: ArgumentParser) -> frozenset[str]:
+    return frozenset(key for key, value in values.items() if value != command.get_default(key))
+
+
+def _require_each_once(pairs: list[str], where: str) -> None:
+    seen: dict[str, str] = {}
+    for pair in pairs:
+        key = option_name(pair.partition("=")[0])
+        earlier = seen.setdefault(key, pair)
+        require(earlier == pair, f"{where} gives {key} twice, as {earlier} and as {pair}. Keep one.")
+
+
+def _load_yaml(path: Path) -> Any:
     import yaml
 
+    # BaseLoader keeps every scalar as text, so that a value means the same here as on the command line.
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping = super().construct_mapping(node, deep)
+            lines: dict[str, int] = {}
+            for key, _ in node.value:
+                name = option_name(key.value)
+                line = key.start_mark.line + 1
+                require(name not in lines, f"{path}, lines {lines.get(name)} and {line}: {name} is given twice.")
+                lines[name] = line
+            return mapping
+
     try:
-        # BaseLoader keeps every scalar as text, so that a value means the same here as on the command line.
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
-    except yaml.YAMLError as error:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        require(len(content) <= MAX_CONFIG_BYTES, f"{path} is past the limit of {MAX_CONFIG_BYTES:,} bytes.")
+        return yaml.load(content, Loader)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
+
+
+def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
+    content = _load_yaml(path) or {}
     require(isinstance(content, dict), f"{path} must hold lines of the form option: value.")
     actions = {action.dest: action for action in command._actions if action.dest not in ("help", "config")}
     values = {}
     for written, value in content.items():
-        key = written.lower().replace("-", "_")
+        key = option_name(written)
         require(
             key in actions or key == "versions",
             f"{path}: unknown option {written!r}. `{command.prog} --help` lists them.",
@@ -52,21 +104,23 @@ def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
         if key != "versions" and value not in ("", "null", "~"):
             try:
                 values[key] = _convert(actions[key], value)
-            except (ValueError, TypeError, KeyError):
-                raise InputError(f"{path}: {value!r} is not a valid value for {written}.") from None
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise InputError(f"{path}: {reprlib.repr(value)} is not a valid value for {written}.") from None
     return values
 
 
 def _convert(action: Action, value: Any) -> Any:
     if isinstance(action, argparse.BooleanOptionalAction):
-        return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}[str(value).lower()]
+        return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}[value.lower()]
     if action.dest == "set" and isinstance(value, dict):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [key + "=" + item for key, item in value.items()]
     if action.dest == "eyes" and isinstance(value, list):
         value = ",".join(value)
     many = isinstance(action, argparse._AppendAction) or action.nargs in ("+", "*", 2)
     items = value if many and isinstance(value, list) else [value]
     if not all(isinstance(item, str) and item in (action.choices or [item]) for item in items):
+        raise ValueError
+    if action.nargs == 2 and len(items) != 2:
         raise ValueError
     converted = [action.type(item) if callable(action.type) else item for item in items]
     return converted if many else converted[0]
@@ -74,8 +128,7 @@ def _convert(action: Action, value: Any) -> Any:
 
 def resolved(arguments: Namespace) -> dict[str, Any]:
     """The arguments as a config that repeats the run from any folder."""
-    passing = ("command", "config", "out", "overwrite", "progress", "device", "devices")
-    values = {key: value for key, value in vars(arguments).items() if key not in passing and value is not None}
+    values = {key: value for key, value in vars(arguments).items() if key not in _NOT_SAVED and value is not None}
     for key in ("faces", "images", "train_list", "gallery_list", "probe_list", "pairs", "measured", "offsets"):
         if key in values:
             values[key] = str(Path(values[key]).absolute())

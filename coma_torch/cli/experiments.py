@@ -1,17 +1,18 @@
 """The commands that write a run folder: demo, sweep, compare and report."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coma_torch.alignment.marking import with_eyes
 from coma_torch.cli.config import resolved
+from coma_torch.cli.options import SWEPT_BY_DEFAULT
 from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces
-from coma_torch.data.manifest import write_manifest
 from coma_torch.data.orl import load_orl
 from coma_torch.data.pairs import load_pairs
 from coma_torch.distributed import gather, is_first
@@ -27,12 +28,12 @@ from coma_torch.evaluation.sweep import sweep as run_sweep
 from coma_torch.geometry.offsets import Jitter, Measured
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.catalogue import load_recognizer, training_faces
-from coma_torch.report.folder import claim_folder, draw_run, save_run
+from coma_torch.report.folder import CHECKPOINT_FOLDER, RUN_FILES, redraw_run, writing_run
 
 
 def demo(session: Session) -> None:
     """Fisherface, E-Fisherface and robust on the ORL faces, whose eyes the aligner finds."""
-    folder = claim_folder(session.output_folder(), session.arguments.overwrite, session.inputs)
+    folder = session.output_folder()
     faces = with_eyes(load_orl(), "ORL", session.device, session.arguments.progress)
     models = [
         load_recognizer(name, session.device).fit(faces.train) for name in ("fisherface", "e-fisherface", "robust")
@@ -46,8 +47,8 @@ def demo(session: Session) -> None:
 def sweep(session: Session) -> None:
     """Fit where needed, sweep, and write the run."""
     a, faces = session.arguments, session.faces()
-    folder = claim_folder(session.output_folder(), a.overwrite, session.inputs)
-    names = a.recognizer = a.recognizer or ["fisherface", "e-fisherface"]
+    names = a.recognizer = a.recognizer or list(SWEPT_BY_DEFAULT)
+    folder = session.output_folder()
     models = [session.recognizer(name) for name in names]
     pairs = load_pairs(a.pairs, faces) if a.pairs else None
     axes = _axes(session, faces, max(len(model.template.marks) for model in models))
@@ -61,7 +62,7 @@ def sweep(session: Session) -> None:
     session.note(faces.notes)
     _fit_all(session, names, models, faces, ranked)
     if a.overwrite and is_first():
-        checkpoint.clear(folder / "unfinished")
+        checkpoint.clear(folder / CHECKPOINT_FOLDER)
     gather([None])  # nobody reads the chunks while they are being cleared
     result = run_sweep(
         dict(
@@ -80,7 +81,7 @@ def sweep(session: Session) -> None:
         },
         widths=a.widths or (),
         sample=100 if a.quick and a.sample is None else a.sample,
-        checkpoint=folder / "unfinished",
+        checkpoint=folder / CHECKPOINT_FOLDER,
     )
     _publish(session, result, folder, faces if ranked else None)
 
@@ -140,7 +141,7 @@ def compare(session: Session) -> None:
         names.remove("haar")
         session.note(['haar is left out, since it needs the "haar" extra.'])
     aligners = {name: session.other_faces(name) if name.lower().endswith(".csv") else name for name in names}
-    folder = claim_folder(session.output_folder(), a.overwrite, session.inputs)
+    folder = session.output_folder()
     model = session.recognizer(a.recognizer)
     ranked = can_rank(faces)
     result = run_comparison(
@@ -159,6 +160,11 @@ def report(session: Session) -> None:
     a = session.arguments
     require(a.runs, "report needs the folder of a run.")
     changes: dict[str, Any] = {key: getattr(a, key) for key in ("sigma", "rank", "far") if getattr(a, key) is not None}
+    first = Path(a.runs[0])
+    is_own_folder = len(a.runs) == 1 and first.is_dir() and Path(a.out or first).resolve() == first.resolve()
+    in_place = is_own_folder and (a.overwrite or not changes)
+    if in_place:
+        session.outputs.hold_folder(first)  # before reading, so that no other run replaces what we draw
     result: SweepResult | Comparison
     if all((Path(run) / COMPARISON_FILE).exists() for run in a.runs):
         require(not changes, "--sigma, --rank and --far apply to sweeps, not to comparisons.")
@@ -168,37 +174,40 @@ def report(session: Session) -> None:
         if a.far is not None:
             result.verification()
     result.summary()  # a refused sigma must stop us before anything is written
-    first = Path(a.runs[0])
-    in_place = len(a.runs) == 1 and first.is_dir() and Path(a.out or first).resolve() == first.resolve()
-    if in_place and (a.overwrite or not changes):
+    if in_place:
         if is_first():
-            _show(session, result, draw_run(result, first, a.figures or ()))
-    else:
-        folder = session.output_folder()
-        require(
-            all(folder.resolve() != Path(run).resolve() for run in a.runs) or in_place,
-            f"{folder} is one of the inputs.",
-        )
-        _publish(session, result, claim_folder(folder, a.overwrite, session.inputs))
+            _show(session, _findings(result), redraw_run(result, first, a.figures or ()))
+        return
+    if a.out and not is_own_folder:
+        require(all(Path(a.out).resolve() != Path(run).resolve() for run in a.runs), f"{a.out} is one of the inputs.")
+    _publish(session, result, session.output_folder())
+
+
+class _Findings(NamedTuple):
+    notes: Sequence[str]
+    lines: Sequence[str]
 
 
 def _publish(session: Session, result: SweepResult | Comparison, folder: Path, split: Faces | None = None) -> None:
     if is_first():
         a = session.arguments
-        page = save_run(result, folder, figures=a.figures or (), config=resolved(a), overwrite=a.overwrite)
-        if split:
-            write_manifest(folder / "split.csv", split)
-        checkpoint.clear(folder / "unfinished")
-        _show(session, result, page)
+        for name in RUN_FILES:  # also those that will be removed and not written
+            session.outputs.check(folder / name)
+        with writing_run(result, folder, a.figures or (), resolved(a), a.overwrite, split) as page:
+            findings = _findings(result)  # slow enough for a Ctrl-C, after which the command must run again
+        _show(session, findings, page)
 
 
-def _show(session: Session, result: SweepResult | Comparison, page: Path) -> None:
+def _findings(result: SweepResult | Comparison) -> _Findings:
     from coma_torch.report import text
 
     if isinstance(result, SweepResult):
-        session.note(text.sweep_notes(result))
-        session.say(text.as_text(text.sweep_tables(result)), "", text.sweep_finding(result), *result.budget())
-    else:
-        session.note(result.notes)
-        session.say(text.as_text(text.comparison_tables(result)), "", text.comparison_finding(result))
-    session.say(f"Report: {page}")
+        tables = text.as_text(text.sweep_tables(result))
+        return _Findings(text.sweep_notes(result), [tables, "", text.sweep_finding(result), *result.budget()])
+    tables = text.as_text(text.comparison_tables(result))
+    return _Findings(result.notes, [tables, "", text.comparison_finding(result)])
+
+
+def _show(session: Session, findings: _Findings, page: Path) -> None:
+    session.note(findings.notes)
+    session.say(*findings.lines, f"Report: {page}")

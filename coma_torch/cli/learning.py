@@ -1,8 +1,11 @@
 """The commands that go through Lightning: fit and train."""
 
+from os.path import expanduser
 from pathlib import Path
 
-from coma_torch.cli.session import Session, writable
+from coma_torch.cli.config import option_name
+from coma_torch.cli.outputs import writable
+from coma_torch.cli.session import Session
 from coma_torch.distributed import is_first
 from coma_torch.errors import require
 from coma_torch.files import claim
@@ -13,7 +16,8 @@ def fit(session: Session) -> None:
     """Fit on the train rows; with a split that has none, on the gallery; with no split, on all rows."""
     session.need("faces", "out")
     a, faces = session.arguments, session.faces()
-    out, model = session.output_file(), session.recognizer(a.recognizer)
+    model = session.recognizer(a.recognizer)
+    out = session.output_file()
     require(
         model.fit_passes, f"{a.recognizer} has nothing to fit. To learn a linear head on it, give {a.recognizer}+head."
     )
@@ -35,16 +39,24 @@ def train(session: Session) -> None:
     for pair in a.set or ():
         key, equals, value = pair.partition("=")
         require(equals, f"--set takes KEY=VALUE, not {pair!r}.")
-        options[key.strip().replace("-", "_")] = _value(value)
-    writable(folder := Path(a.out))
+        options[option_name(key)] = _value(value)
+    folder = Path(a.out)
+    path = folder / recipes.MODEL_FILE
+    writable(folder)
     if a.model == "gabor":
         require(not options and a.devices == 1, "gabor takes no options, and trains on one device.")
-        path = claim(folder / "model.safetensors", a.overwrite)
+        session.outputs.hold_folder(folder)
+        session.outputs.expect([path], a.overwrite)
         shipped.train_gabor(session.faces(), session.device, a.progress).save(path, half=True)
     else:
         recipes.checked_options(a.model, options)
+        faces = session.faces()
+        session.inputs.add(options.values())
+        session.outputs.expect([path], a.overwrite)
+        for name in (recipes.RECORD_FILE, recipes.CHECKPOINT_FILE):
+            claim(folder / name, overwrite=True, inputs=session.inputs)
         settings = {key: getattr(a, key) for key in ("clutter", "seed", "devices", "overwrite", "progress")}
-        path = recipes.train(a.model, session.faces(), folder, options, device=session.device, **settings)
+        recipes.train(a.model, faces, folder, options, device=session.device, **settings)
     session.say(f"Trained {a.model}: {path}")
 
 
@@ -52,4 +64,4 @@ def _value(text: str) -> object:
     try:
         return int(text) if text.strip().isdecimal() else float(text)
     except ValueError:
-        return {"true": True, "false": False}.get(text.strip().lower(), text.strip())
+        return {"true": True, "false": False}.get(text.strip().lower(), expanduser(text.strip()))

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("Out of memory. Try fewer faces or settings.", 1)
     except KeyboardInterrupt:
         return _fail(
-            "Stopped. No file is half written; the same command with the same --out resumes a sweep or a training.", 130
+            "Stopped. No file is half written. The same command finishes the job, and resumes from its --out.", 130
         )
     return 0
 

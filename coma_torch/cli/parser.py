@@ -1,9 +1,11 @@
 """The commands' arguments. Nothing here imports torch, so that help is instant."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
+from os.path import expanduser
 from typing import Any
 
 from coma_torch import __version__
+from coma_torch.errors import require
 
 _FACES = "a manifest or another list of faces, a folder with a sub-folder per person, a folder of images, or one image"
 _RECOGNIZER = (
@@ -13,19 +15,38 @@ _RECOGNIZER = (
 _ALIGNER = "net, mct, mct-exhaustive, haar, edge, none, a saved file, or module:object"
 
 
+class _Once(Action):
+    """Stores a flag's value and notes it in `flags`. argparse alone would drop all values but the last."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None) -> None:
+        if flag:
+            earlier = getattr(namespace, self.dest)
+            require(
+                self.dest not in namespace.flags or earlier == values,
+                f"{flag} is given twice, as {earlier} and as {values}. It takes one value.",
+            )
+            namespace.flags |= {self.dest}
+        setattr(namespace, self.dest, values)
+
+
+def _path(group: Any, flag: str, **options: Any) -> None:
+    """An argument that may name a file. No shell expands the ~ in --out=~/x or in a config."""
+    group.add_argument(flag, type=expanduser, **options)
+
+
 def _switch(group: Any, flag: str, text: str, default: bool = False) -> None:
     group.add_argument(flag, action=BooleanOptionalAction, default=default, help=text)
 
 
 def _faces(parser: ArgumentParser) -> None:
-    parser.add_argument("faces", nargs="?", metavar="FACES", help=_FACES)
+    _path(parser, "faces", nargs="?", metavar="FACES", help=_FACES)
     group = parser.add_argument_group("reading FACES")
     group.add_argument(
         "--eyes", metavar="X,Y,X,Y", help="one eye position, or a template's name, for pre-cropped images"
     )
-    group.add_argument("--images", metavar="DIR", help="where the list's images are (default: beside it)")
+    _path(group, "--images", metavar="DIR", help="where the list's images are (default: beside it)")
     for split in ("train", "gallery", "probe"):
-        group.add_argument(f"--{split}-list", metavar="FILE", help=f"the names of the {split} images, as in FERET")
+        _path(group, f"--{split}-list", metavar="FILE", help=f"the names of the {split} images, as in FERET")
     _switch(group, "--trust-marks", "accept marks that miss the faces that the detector sees")
 
 
@@ -40,18 +61,22 @@ def _recognizer_options(parser: ArgumentParser) -> None:
         "--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="a network's (default: 0 1)"
     )
     group.add_argument("--batch-size", type=int, metavar="N", help="crops per call of a network")
-    group.add_argument("--embedder", metavar="NAME", help="your network, for a saved file that was built on it")
+    _path(group, "--embedder", metavar="NAME", help="your network, for a saved file that was built on it")
 
 
 def _report_options(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--out", metavar="DIR", help=f"default: {default}")
+    _path(parser, "--out", metavar="DIR", help=f"default: {default}")
     parser.add_argument("--figures", action="append", choices=["pdf", "svg"], help="also write the figures as files")
 
 
 def _sweep(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument(
-        "--recognizer", action="append", metavar="NAME", help=f"{_RECOGNIZER} (default: fisherface and e-fisherface)"
+    _path(
+        parser,
+        "--recognizer",
+        action="append",
+        metavar="NAME",
+        help=f"{_RECOGNIZER} (default: fisherface and e-fisherface)",
     )
     _report_options(parser, "a new coma-sweep folder. An unfinished sweep in DIR is resumed")
     _switch(parser, "--show-faces", "show the probes that suffer most in the report")
@@ -66,17 +91,15 @@ def _sweep(parser: ArgumentParser) -> None:
     group.add_argument(
         "--worst", type=float, metavar="RADIUS", help="also take each probe's worst case within a radius"
     )
-    group.add_argument(
-        "--measured", metavar="FILE", help="also draw errors from a second set of marks, as from coma align"
-    )
+    _path(group, "--measured", metavar="FILE", help="also draw errors from a second set of marks, as from coma align")
     group.add_argument("--draws", type=int, default=100, metavar="N", help="of --jitter and --measured (default: 100)")
-    group.add_argument("--offsets", metavar="FILE.npy", help="also your own (S, 2, 2) offsets")
+    _path(group, "--offsets", metavar="FILE.npy", help="also your own (S, 2, 2) offsets")
     group = parser.add_argument_group("measures")
     group.add_argument("--rank", type=int, default=1, metavar="K", help="report rank-K")
     group.add_argument(
         "--far", type=float, metavar="RATE", help="report verification at this false-accept rate, such as 0.01"
     )
-    group.add_argument("--pairs", metavar="FILE", help="verify LFW-style pairs, and use no gallery")
+    _path(group, "--pairs", metavar="FILE", help="verify LFW-style pairs, and use no gallery")
     group.add_argument(
         "--scores", action=BooleanOptionalAction, help="keep ranks, scores and drift (default: for networks)"
     )
@@ -87,18 +110,16 @@ def _sweep(parser: ArgumentParser) -> None:
 
 def _fit(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument(
-        "--recognizer", default="e-fisherface", metavar="NAME", help=f"{_RECOGNIZER} (default: e-fisherface)"
-    )
-    parser.add_argument("--out", metavar="FILE", help="the saved recognizer")
+    _path(parser, "--recognizer", default="e-fisherface", metavar="NAME", help=f"{_RECOGNIZER} (default: e-fisherface)")
+    _path(parser, "--out", metavar="FILE", help="the saved recognizer")
     _recognizer_options(parser)
 
 
 def _align(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--aligner", default="net", metavar="NAME", help=f"{_ALIGNER} (default: net)")
-    parser.add_argument("--out", metavar="FILE.csv", help="a manifest with eyes and confidence")
-    parser.add_argument("--crops", metavar="DIR", help="also write the aligned crops")
+    _path(parser, "--aligner", default="net", metavar="NAME", help=f"{_ALIGNER} (default: net)")
+    _path(parser, "--out", metavar="FILE.csv", help="a manifest with eyes and confidence")
+    _path(parser, "--crops", metavar="DIR", help="also write the aligned crops")
     parser.add_argument("--template", default="arcface", help="of the crops (default: arcface)")
     _detection(parser)
 
@@ -108,15 +129,15 @@ def _detection(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--smallest", type=float, metavar="PX", help="the least face width (default: 13, more in large photos)"
     )
-    parser.add_argument("--cascade", metavar="FILE", help="a cascade from coma train")
+    _path(parser, "--cascade", metavar="FILE", help="a cascade from coma train")
 
 
 def _identify(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--gallery", metavar="FACES", help="the people to name, or a file from coma enrol")
-    parser.add_argument("--recognizer", metavar="NAME", help=f"{_RECOGNIZER} (default: robust, as shipped)")
-    parser.add_argument(
-        "--out", metavar="FILE.csv", help="path, identity, score and box; an unknown person's identity is empty"
+    _path(parser, "--gallery", metavar="FACES", help="the people to name, or a file from coma enrol")
+    _path(parser, "--recognizer", metavar="NAME", help=f"{_RECOGNIZER} (default: robust, as shipped)")
+    _path(
+        parser, "--out", metavar="FILE.csv", help="path, identity, score and box; an unknown person's identity is empty"
     )
     parser.add_argument(
         "--far", type=float, default=0.01, metavar="RATE", help="the share of strangers named (default: 0.01)"
@@ -130,22 +151,23 @@ def _identify(parser: ArgumentParser) -> None:
 
 def _enrol(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--out", metavar="FILE", help="a new gallery file")
-    parser.add_argument("--update", metavar="FILE", help="a gallery file to add FACES to, or to remove people from")
+    _path(parser, "--out", metavar="FILE", help="a new gallery file")
+    _path(parser, "--update", metavar="FILE", help="a gallery file to add FACES to, or to remove people from")
     parser.add_argument("--remove", action="append", metavar="NAME", help="forget this person")
-    parser.add_argument("--recognizer", metavar="NAME", help=f"{_RECOGNIZER} (default: robust, as shipped)")
+    _path(parser, "--recognizer", metavar="NAME", help=f"{_RECOGNIZER} (default: robust, as shipped)")
     _recognizer_options(parser)
 
 
 def _compare(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument(
+    _path(
+        parser,
         "--aligner",
         action="append",
         metavar="NAME",
         help=f"marked, a CSV of eyes, {_ALIGNER} (default: marked, none, edge, haar, mct, net)",
     )
-    parser.add_argument("--recognizer", default="composite", metavar="NAME", help=f"{_RECOGNIZER} (default: composite)")
+    _path(parser, "--recognizer", default="composite", metavar="NAME", help=f"{_RECOGNIZER} (default: composite)")
     parser.add_argument("--widths", type=float, nargs="+", default=[53, 28, 13], metavar="PX", help="default: 53 28 13")
     _switch(parser, "--as-they-are", "do not shrink or degrade the images")
     parser.add_argument(
@@ -159,9 +181,7 @@ def _compare(parser: ArgumentParser) -> None:
 def _train(parser: ArgumentParser) -> None:
     _faces(parser)
     parser.add_argument("--model", choices=["net", "net-tiny", "mct", "cascade", "gabor"], help="what to train")
-    parser.add_argument(
-        "--out", metavar="DIR", help="for the model, logs and checkpoints; an unfinished run is resumed"
-    )
+    _path(parser, "--out", metavar="DIR", help="for the model, logs and checkpoints; an unfinished run is resumed")
     parser.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="one of the model's options, such as epochs=4"
     )
@@ -169,7 +189,7 @@ def _train(parser: ArgumentParser) -> None:
 
 
 def _report(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="*", metavar="DIR", help="folders of sweeps, or of comparisons")
+    _path(parser, "runs", nargs="*", metavar="DIR", help="folders of sweeps, or of comparisons")
     parser.add_argument("--sigma", type=float, metavar="S", help="weight r* anew")
     parser.add_argument("--rank", type=int, metavar="K", help="report rank-K")
     parser.add_argument("--far", type=float, metavar="RATE", help="report verification at this false-accept rate")
@@ -178,7 +198,7 @@ def _report(parser: ArgumentParser) -> None:
 
 def _sheet(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--out", metavar="FILE.png", help="the sheet")
+    _path(parser, "--out", metavar="FILE.png", help="the sheet")
     parser.add_argument("--count", type=int, default=48, metavar="N", help="faces to show (default: 48)")
 
 
@@ -211,9 +231,11 @@ def build() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         own = parsers[name] = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
+        own.register("action", None, _Once)
+        own.set_defaults(flags=frozenset(), configured=frozenset())
         add_arguments(own)
         group = own.add_argument_group("every command")
-        group.add_argument("--config", metavar="FILE.yaml", help="any of these options; flags override it")
+        _path(group, "--config", metavar="FILE.yaml", help="any of these options; flags override it")
         group.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: CUDA if present)")
         group.add_argument(
             "--devices", type=int, default=1, metavar="N", help="share the work between N GPUs or processes"

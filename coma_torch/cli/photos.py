@@ -5,28 +5,28 @@ from pathlib import Path
 from coma_torch.alignment.base import CONFIDENT
 from coma_torch.alignment.catalogue import load_aligner, load_detector
 from coma_torch.alignment.finding import find_eyes
-from coma_torch.cli.session import Session, writable
+from coma_torch.cli.outputs import by_first
+from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces
 from coma_torch.data.manifest import write_manifest, written_paths
 from coma_torch.distributed import is_first
 from coma_torch.errors import require
 from coma_torch.files import atomic, write_csv
-from coma_torch.geometry.templates import as_template
+from coma_torch.geometry.templates import Template, as_template
 from coma_torch.model import read_model
 from coma_torch.recognition.catalogue import training_faces
 from coma_torch.recognition.identify import Gallery
+from coma_torch.report.crops import CropFolder
 
 
 def align(session: Session) -> None:
     """Write every row's eyes and confidence, and its crop on request."""
     session.need("faces", "out")
     a, faces = session.arguments, session.faces()
-    out, template = session.output_file(), as_template(a.template)
-    if a.crops:
-        from coma_torch.report import sheet
-
-        writable(Path(a.crops))
-        sheet.claim_crops(faces, Path(a.crops), a.overwrite, session.inputs)
+    out = Path(a.out)
+    template = as_template(a.template)
+    crops = _crop_folder(session, faces) if a.crops else None
+    session.outputs.file(out, may_replace=crops is not None and crops.manifest_is_unfinished)
     aligner, detector = load_aligner(a.aligner, session.device), load_detector(a.cascade, session.device, a.smallest)
     found = find_eyes(faces, aligner, detector=detector, every_face=a.every_face, progress=a.progress)
     session.note(faces.notes)
@@ -34,13 +34,49 @@ def align(session: Session) -> None:
         session.note([f"{unboxed} images had no box and no eyes, so the detector looked for their faces."])
     if is_first():
         columns: dict[str, object] = {"confidence": found.confidence.double().numpy().round(4)}
-        if a.crops:
-            crops = sheet.write_crops(found.faces, Path(a.crops), template, a.overwrite, session.inputs)
-            columns["crop"] = written_paths(crops, out.parent)
-        write_manifest(out, found.faces, **columns)
+        if crops:
+            _write_with_crops(session, found.faces, crops, template, columns)
+        else:
+            write_manifest(out, found.faces, **columns)
     marked = found.faces.marked
     doubtful = int((marked & (found.confidence < CONFIDENT)).sum())
     session.say(f"Aligned {int(marked.sum())} faces, {doubtful} doubtfully; {int((~marked).sum())} have no face: {out}")
+
+
+def _crop_folder(session: Session, faces: Faces) -> CropFolder:
+    """--crops, once it is known that writing there loses nothing."""
+    a = session.arguments
+    folder = Path(a.crops)
+    out = Path(a.out)
+    session.outputs.hold_folder(folder)
+    session.outputs.expect([out], may_replace=True)
+    session.outputs.require_apart(folder)
+
+    def look() -> CropFolder:
+        with session.inputs.paused():
+            crops = CropFolder(folder, out, a.overwrite)
+        _expect_crops(session, crops, faces)
+        return crops
+
+    return by_first(look)
+
+
+def _expect_crops(session: Session, crops: CropFolder, faces: Faces) -> None:
+    session.outputs.expect((crops.folder / name for name in crops.earlier), may_replace=True)
+    new = (path for path in crops.paths(faces) if path.name not in crops.unfinished)
+    session.outputs.expect(new, session.arguments.overwrite)
+
+
+def _write_with_crops(
+    session: Session, faces: Faces, crops: CropFolder, template: Template, columns: dict[str, object]
+) -> None:
+    out = Path(session.arguments.out)
+    session.outputs.check(out)
+    _expect_crops(session, crops, faces)  # with --every-face, the rows are known only now
+    with crops.writing(faces, template) as paths:
+        write_manifest(out, faces, **columns, crop=written_paths(paths, out.parent))
+    if others := crops.count() - int(faces.marked.sum()):
+        session.note([f"{crops.folder} also holds {others} crops that {out} never listed. They were left as they are."])
 
 
 def _saved_gallery(session: Session, path: str) -> Gallery:
@@ -60,13 +96,23 @@ def _enrolled(session: Session, gallery: Gallery | None, faces: Faces) -> Galler
     return gallery
 
 
+def _updated_file(session: Session) -> Path:
+    """--update, locked from before it is read until it is written back."""
+    path = Path(session.arguments.update)
+    session.outputs.wait_for(path, lambda: session.note([f"Waiting for another command that is changing {path}."]))
+    if path.stat().st_nlink > 1:
+        session.note([f"{path} has hard links, which will keep the gallery as it is now. Symbolic links follow it."])
+    return path
+
+
 def enrol(session: Session) -> None:
     """Make a gallery file, or change one."""
     a = session.arguments
     require(a.out or a.update, "enrol needs --out for a new gallery, or --update to change one.")
     require(a.faces or (a.update and a.remove), "enrol needs FACES, or --update with --remove.")
-    faces, gallery = session.faces() if a.faces else None, _saved_gallery(session, a.update) if a.update else None
-    out = session.output_file() if a.out else Path(a.update)
+    faces = session.faces() if a.faces else None
+    out = session.output_file() if a.out else _updated_file(session)
+    gallery = _saved_gallery(session, a.update) if a.update else None
     require(gallery is not None or not a.remove, "--remove needs --update.")
     if gallery is not None and a.remove:
         gallery.remove(*a.remove)
@@ -113,7 +159,8 @@ def sheet(session: Session) -> None:
     from coma_torch.report.sheet import contact_sheet
 
     session.need("faces", "out")
-    faces, out = session.faces(), session.output_file()
+    faces = session.faces()
+    out = session.outputs.picture(Path(session.arguments.out))
     require(out.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"), f"{out} must end in .png, .jpg or .pdf.")
     if is_first():
         with atomic(out) as scratch:

@@ -1,37 +1,30 @@
 """What every command needs: its device and processes, its faces and recognizers, and a way to speak."""
 
-import itertools
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 
+from coma_torch.cli.config import resolved
+from coma_torch.cli.inputs import Inputs
+from coma_torch.cli.options import LIST_OPTIONS, RECOGNIZER_OPTIONS, check_options
+from coma_torch.cli.outputs import Outputs
 from coma_torch.data.faces import Faces
 from coma_torch.data.load import load_faces
 from coma_torch.devices import choose_device
-from coma_torch.distributed import across_processes, gather, is_first
+from coma_torch.distributed import across_processes, is_first
 from coma_torch.errors import require
-from coma_torch.files import claim
+from coma_torch.files import guarded
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.catalogue import load_recognizer
 
-_RECOGNIZER_OPTIONS = (
-    "template",
-    "components",
-    "equalise",
-    "preset",
-    "colour",
-    "value_range",
-    "batch_size",
-    "embedder",
-)
-_OUTPUTS = ("out", "crops", "command")
+_NOT_INPUTS = ("out", "crops", "command", "remove")
 
 
 @dataclass
@@ -40,7 +33,8 @@ class Session:
 
     arguments: Namespace
     device: torch.device
-    images: list[object] = field(default_factory=list)
+    inputs: Inputs
+    outputs: Outputs
     said: set[str] = field(default_factory=set)
 
     def need(self, *names: str) -> None:
@@ -55,43 +49,45 @@ class Session:
         """FACES, as the options say to read it."""
         self.need("faces")
         a = self.arguments
-        lists = {name: getattr(a, name) for name in ("eyes", "images", "train_list", "gallery_list", "probe_list")}
+        lists = {name: getattr(a, name) for name in LIST_OPTIONS}
         return self.other_faces(a.faces, **lists)
 
     def other_faces(self, source: str, **options: Any) -> Faces:
         """Any list of faces. Its images count as inputs, which are never overwritten."""
         faces = load_faces(source, seed=self.arguments.seed, check_marks=not self.arguments.trust_marks, **options)
-        self.images += faces.sources
+        self.inputs.add(faces.sources)
+        if os.path.isdir(source):
+            linked = {image.parent for image in faces.sources if isinstance(image, Path)}  # they may lie elsewhere
+            self.inputs.add_folders([Path(source), *linked])
         return faces
-
-    @property
-    def inputs(self) -> list[object]:
-        """Everything that the command reads."""
-        given = [value for name, value in vars(self.arguments).items() if name not in _OUTPUTS]
-        return [item for value in given for item in (value if isinstance(value, list) else [value])] + self.images
 
     def recognizer(self, name: str) -> Recognizer:
         """The named recognizer with the recognizer options."""
-        return load_recognizer(name, self.device, **{key: getattr(self.arguments, key) for key in _RECOGNIZER_OPTIONS})
+        return load_recognizer(name, self.device, **{key: getattr(self.arguments, key) for key in RECOGNIZER_OPTIONS})
 
     def output_file(self) -> Path:
         """--out, once it is known that writing it loses nothing and can succeed."""
         self.need("out")
-        path = claim(self.arguments.out, self.arguments.overwrite, self.inputs)
-        writable(path.parent)
-        return path
+        return self.outputs.file(Path(self.arguments.out))
 
     def output_folder(self) -> Path:
-        """--out, or else the first of coma-COMMAND, coma-COMMAND-2, ... that does not exist."""
-        names = (f"coma-{self.arguments.command}" + f"-{n}" * (n > 1) for n in itertools.count(1))
-        folder = gather([Path(self.arguments.out or next(name for name in names if not os.path.lexists(name)))])[0]
-        writable(folder)
-        return folder
+        """--out, or else a new folder, once it is known that writing a run there loses nothing."""
+        config = resolved(self.arguments)
+        if self.arguments.out:
+            return self.outputs.run_folder(Path(self.arguments.out), config)
+        return self.outputs.new_run_folder(f"coma-{self.arguments.command}", config)
 
     def say(self, *lines: str) -> None:
         """Print results."""
         if is_first():
-            print(*lines, sep="\n", flush=True)
+            print(*lines, sep="\n", flush=True, file=self._console())
+
+    def _console(self) -> TextIO:
+        """Standard output, unless --out is that, where our words would end up in the table."""
+        with suppress(OSError):
+            if self.arguments.out and os.path.samestat(os.stat(self.arguments.out), os.fstat(sys.stdout.fileno())):
+                return sys.stderr
+        return sys.stdout
 
     def note(self, notes: Iterable[str]) -> None:
         """Print each note once."""
@@ -101,24 +97,40 @@ class Session:
             self.said.add(note)
 
 
-def writable(folder: Path) -> None:
-    """Refuse, before any long work, a folder that cannot be made or written."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    require(nearest.is_dir(), f"{nearest} is a file, not a folder.")
-    require(os.access(nearest, os.W_OK), f"{nearest} is not writable.")
+@contextmanager
+def session(arguments: Namespace) -> Iterator[Session]:
+    """Start a command. Until it ends, its reads are recorded and its outputs are locked."""
+    notes = check_options(arguments)
+    inputs = Inputs()
+    inputs.add(_named_files(arguments))
+    with _processes(arguments) as device, ExitStack() as locks:
+        outputs = Outputs(inputs, arguments.overwrite, locks)
+        with inputs.recording(), guarded(outputs.check):
+            current = Session(arguments, device, inputs, outputs)
+            current.note(notes)
+            yield current
+
+
+def _named_files(arguments: Namespace) -> Iterator[str]:
+    """Every text among the arguments that may name a file to read, also without each +remedy."""
+    for name, value in vars(arguments).items():
+        for text in value if isinstance(value, list) else [value]:
+            if name not in _NOT_INPUTS and isinstance(text, str):
+                yield from (text.rsplit("+", remedies)[0] for remedies in range(text.count("+") + 1))
 
 
 @contextmanager
-def session(arguments: Namespace) -> Iterator[Session]:
+def _processes(arguments: Namespace) -> Iterator[torch.device]:
     """Choose the device, and start or join the other processes through Lightning Fabric."""
-    device, under_torchrun = choose_device(arguments.device), "TORCHELASTIC_RUN_ID" in os.environ
+    device = choose_device(arguments.device)
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     require(0 <= arguments.seed < 2**31, "The seed must lie in 0..2147483647.")
     if under_torchrun:
         arguments.devices = int(os.environ["LOCAL_WORLD_SIZE"])
     most = {"cuda": torch.cuda.device_count(), "cpu": 64}.get(device.type, 1)
     require(1 <= arguments.devices <= most, f"--devices is {arguments.devices}, and {device.type} offers 1 to {most}.")
     if arguments.command == "train" or (arguments.devices == 1 and not under_torchrun):  # a Trainer starts its own
-        yield Session(arguments, device)
+        yield device
         return
     from lightning_fabric import Fabric
 
@@ -130,5 +142,5 @@ def session(arguments: Namespace) -> Iterator[Session]:
     )
     fabric.launch()
     with across_processes():
-        yield Session(arguments, fabric.device)
+        yield fabric.device
         fabric.barrier()

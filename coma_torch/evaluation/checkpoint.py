@@ -10,6 +10,7 @@ from torch import Tensor
 
 from coma_torch.distributed import agreed, is_first
 from coma_torch.errors import require
+from coma_torch.files import as_path, clear_leftovers
 from coma_torch.storage import checksum, read_tensors, write_tensors
 
 _CONTENT = "part of a sweep"
@@ -25,7 +26,7 @@ class Checkpoint:
     """
 
     def __init__(self, folder: Path, label: str, recipe: str, exact: dict[str, Tensor], behaviour: Tensor) -> None:
-        self._stem = folder / hashlib.sha256(label.encode()).hexdigest()[:12]
+        self._stem = as_path(folder) / hashlib.sha256(label.encode()).hexdigest()[:12]
         self._header: dict[str, Any] = {"inputs": checksum(recipe, exact), "length": 0}
         self._behaviour = behaviour.float().cpu()
         if self._path("inputs").exists():
@@ -54,18 +55,25 @@ class Checkpoint:
     def read(self, chunk: slice) -> dict[str, Tensor] | None:
         """The chunk's outcomes, if it was finished."""
         path = self._path(f"{chunk.start}-{chunk.stop}")
-        return read_tensors(path, _CONTENT).tensors if self._header["length"] and path.exists() else None
+        if not self._header["length"] or not path.exists():
+            return None
+        stored = read_tensors(path, _CONTENT)
+        # Another program may have swept into this folder at the same time. Version 1 did not say whose a chunk was.
+        is_ours = stored.version == 1 or stored.header["inputs"] == self._header["inputs"]
+        return stored.tensors if is_ours else None
 
     def write(self, chunk: slice, measures: dict[str, Tensor]) -> None:
         """Store a finished chunk."""
-        write_tensors(self._path(f"{chunk.start}-{chunk.stop}"), _CONTENT, {}, measures)
+        write_tensors(self._path(f"{chunk.start}-{chunk.stop}"), _CONTENT, {"inputs": self._header["inputs"]}, measures)
 
 
 def clear(folder: Path) -> None:
     """Remove our chunks, and the folder if nothing else is in it."""
     if folder.is_dir():
-        for path in folder.iterdir():
-            if _OURS.fullmatch(path.name):
-                path.unlink()
+        ours = [path for path in folder.iterdir() if _OURS.fullmatch(path.name)]
+        # The record of the inputs goes last, so that a kill leaves no chunks of unknown origin.
+        for path in sorted(ours, key=lambda path: "inputs" in path.name):
+            path.unlink()
+        clear_leftovers(folder)
         if not any(folder.iterdir()):
             folder.rmdir()

@@ -2,17 +2,23 @@
 
 import inspect
 import json
+import re
+import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning.utilities import rank_zero_only
 
 from coma_torch.data.faces import Faces
 from coma_torch.distributed import across_processes
 from coma_torch.errors import require
-from coma_torch.files import claim, write_bytes
+from coma_torch.files import PathLike, as_path, claim, write_bytes
+from coma_torch.journal import locked_folder
+from coma_torch.limits import MAX_BATCH_SIZE, MAX_CLUTTER, MAX_TRAINING_COUNT
 from coma_torch.training.base import Training, run
 from coma_torch.training.camera import SIDE, Camera, face_tiles
 from coma_torch.training.cascade import CascadeTraining
@@ -27,6 +33,10 @@ MODELS: dict[str, type[Training]] = {
     "mct": MctTraining,
     "cascade": CascadeTraining,
 }
+MODEL_FILE = "model.safetensors"
+RECORD_FILE = "training.json"
+CHECKPOINT_FILE = "last.ckpt"
+_OUR_RECORD = re.compile(r'\{\s*"model": "[\w-]+",\s*"seed": \d+,\s*"clutter"')
 _HELD_OUT_PERCENT = 6
 
 
@@ -49,6 +59,8 @@ def checked_options(model: str, options: dict[str, Any]) -> dict[str, Any]:
             kind in (str, bool) or value > 0 or (value == 0 and may_be_zero),
             f"The option {name} is {value}. It must be positive.",
         )
+        most = MAX_BATCH_SIZE if name == "batch" else MAX_TRAINING_COUNT
+        require(kind in (str, bool) or value <= most, f"The option {name} is {value}, past the limit of {most:,}.")
     return defaults | options
 
 
@@ -69,7 +81,7 @@ def cameras(faces: Faces, clutter: int) -> tuple[Camera, Camera]:
 def train(
     model: str,
     faces: Faces,
-    folder: Path,
+    folder: PathLike,
     options: dict[str, Any] | None = None,
     *,
     clutter: int = 3000,
@@ -85,24 +97,36 @@ def train(
     its inputs have changed.
     """
     options = checked_options(model, options or {})
-    require(clutter >= 1, "clutter must be 1 or more.")
-    target, record, checkpoint = (
-        claim(folder / "model.safetensors", overwrite),
-        folder / "training.json",
-        folder / "last.ckpt",
-    )
-    data = zlib.crc32(faces.fingerprints().numpy().tobytes())
-    recipe = json.dumps({"model": model, "seed": seed, "clutter": clutter, "faces": data, **options}, indent=1)
-    if overwrite:
-        checkpoint.unlink(missing_ok=True)
     require(
-        not checkpoint.exists() or (record.exists() and record.read_text() == recipe),
+        1 <= clutter <= MAX_CLUTTER, f"clutter is {clutter}. It must lie between 1 and the limit of {MAX_CLUTTER:,}."
+    )
+    folder = as_path(folder)
+    leads = getattr(rank_zero_only, "rank", 0) == 0  # Lightning starts the other processes by repeating this call
+    with locked_folder(folder) if leads else nullcontext():
+        target = claim(folder / MODEL_FILE, overwrite)
+        data = zlib.crc32(faces.fingerprints().numpy().tobytes())
+        recipe = json.dumps({"model": model, "seed": seed, "clutter": clutter, "faces": data, **options}, indent=1)
+        _require_resumable(folder, recipe, overwrite)
+        module = MODELS[model](*cameras(faces, clutter), seed=seed, **options)
+        checkpoint = folder / CHECKPOINT_FILE
+        # Lightning copies its checkpoint into place from the temporary folder, so a kill can leave half of one.
+        if overwrite or not zipfile.is_zipfile(checkpoint):
+            checkpoint.unlink(missing_ok=True)
+        if leads:
+            write_bytes(folder / RECORD_FILE, recipe.encode())
+        with across_processes():
+            if run(module, folder, torch.device(device), devices, progress):
+                with across_processes(False):
+                    module.result().save(target, half=not model.startswith("net"))
+    return target
+
+
+def _require_resumable(folder: Path, recipe: str, overwrite: bool) -> None:
+    """Refuse to replace another training's checkpoint, or a record that is not ours."""
+    record = folder / RECORD_FILE
+    begun = record.read_text(errors="replace") if record.is_file() else ""
+    claim(record, overwrite or _OUR_RECORD.match(begun) is not None)
+    require(
+        overwrite or begun == recipe or not (folder / CHECKPOINT_FILE).exists(),
         f"{folder} holds an unfinished training with other faces or options. Restore them, or pass --overwrite.",
     )
-    module = MODELS[model](*cameras(faces, clutter), seed=seed, **options)
-    write_bytes(record, recipe.encode())
-    with across_processes():
-        if run(module, folder, torch.device(device), devices, progress):
-            with across_processes(False):
-                module.result().save(target, half=not model.startswith("net"))
-    return target
