@@ -7,7 +7,7 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import coma_torch as coma
-from coma_torch.data import images as image_module
+from coma_torch.data import decode
 from coma_torch.data.faces import seen_before
 from coma_torch.data.images import read_pixels
 
@@ -171,7 +171,7 @@ def test_images_as_they_come(name, tmp_path):
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
     PLAIN.save(tmp_path / "large.png")
-    monkeypatch.setattr(image_module, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(decode, "MAX_PIXELS", 1000)
     with pytest.raises(coma.InputError, match=r"large\.png.*limit"):
         read_pixels(tmp_path / "large.png")
 

@@ -57,7 +57,7 @@ REFUSED = {
     "0..1 coordinates": (CLEAN.replace("10.5,20,30.25,21", "0.2,0.4,0.6,0.4"), "line 2: .*fractions"),
     "marks for a larger image": (CLEAN.replace("30.25", "300"), "line 2: .*outside the 50x60 image"),
     "a missing file": (CLEAN.replace("1.png", "9.png"), "line 2: there is no file"),
-    "an unknown split": (CLEAN.replace("gallery", "test"), "line 2: the split is 'test'"),
+    "an unknown split": (CLEAN.replace("gallery", "spare"), "line 2: the split is 'spare'"),
     "a missing split": (CLEAN.replace("gallery", ""), "line 2: the split is empty"),
     "identities that differ in case": (CLEAN.replace("007", "na"), "line 3: .*letter case"),
     "a missing column": (CLEAN.replace("left_eye_y", "left_y"), "line 1: the header lacks left_eye_y"),

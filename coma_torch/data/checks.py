@@ -14,6 +14,11 @@ def _points(points: Tensor) -> str:
 
 def mark_problems(marks: Tensor, boxes: Tensor, origins: Sequence[str]) -> list[str]:
     """Marks that are partial, coincident or in another convention, and boxes with no size."""
+    return [f"{origins[i]}: {cause}" for i, cause in sorted(mark_causes(marks, boxes).items())]
+
+
+def mark_causes(marks: Tensor, boxes: Tensor) -> dict[int, str]:
+    """What is wrong with each bad row, by its number."""
     eyes = marks[:, :2]
     across, down = (eyes[:, 1] - eyes[:, 0]).unbind(1)
     roll = torch.rad2deg(torch.atan2(down, across)).abs()
@@ -48,7 +53,7 @@ def mark_problems(marks: Tensor, boxes: Tensor, origins: Sequence[str]) -> list[
         for i in bad.nonzero()[:, 0].tolist():
             box = ", ".join(f"{v:g}" for v in boxes[i].tolist())
             found.setdefault(i, cause.format(eyes=_points(eyes[i]), left=_points(eyes[i, :1]), box=f"({box})"))
-    return [f"{origins[i]}: {found[i]}" for i in sorted(found)]
+    return found
 
 
 def outside_problems(eyes: Tensor, boxes: Tensor, sizes: Tensor, origins: Sequence[str]) -> list[str]:

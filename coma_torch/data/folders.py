@@ -2,18 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from coma_torch.data.faces import SPLITS
-from coma_torch.data.images import IMAGE_SUFFIXES
+from coma_torch.data.filetypes import head, image_stem, is_image, other_kind
+from coma_torch.data.layout import add_by_layout
 from coma_torch.data.rows import Listing, Row, read_lines
 from coma_torch.errors import InputError, require
 
+MARKS_SUFFIXES = (".eye", ".pts")
+
 _STRAY = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__"}
 _ANNOTATIONS = {".eye", ".pts", ".csv", ".txt", ".md", ".json", ".xml", ".yaml", ".names"}
+_NOT_PHOTOS = _ANNOTATIONS | {".bak", ".bad", ".old", ".orig", ".tmp", ".part", ".crdownload", ".thm"}
 
 
 def _natural(name: str) -> list[str | int]:
@@ -33,46 +38,86 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield from walk(folder / entry.name, above | {real}) if entry.is_dir() else [folder / entry.name]
 
 
-def read_folder(folder: Path) -> Listing:
-    """PERSON/image, train|gallery|probe/PERSON/image, or images of nobody in particular.
+def images_among(files: Iterable[Path]) -> list[Path]:
+    """The images, whatever their suffix, without backups and unfinished downloads."""
+    return [
+        file
+        for file in files
+        if file.suffix.lower() not in _NOT_PHOTOS and not file.name.endswith("~") and is_image(file)
+    ]
 
-    The images in one sub-folder of a person form a group.
-    """
-    listing, files = Listing(str(folder)), list(walk(folder))
-    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-    beside = {file.with_suffix(""): file for file in files if file.suffix.lower() in (".eye", ".pts")}
-    places = [image.parts[len(folder.parts) : -1] for image in images]
-    by_split = all(len(place) >= 2 and place[0].lower() in SPLITS for place in places)
-    for image, place in zip(images, places, strict=True):
-        split, place = (place[0].lower(), place[1:]) if by_split else ("", place)
-        row = Row(
-            str(image),
-            image.absolute(),
-            place[0] if place else "",
-            split=split,
-            group="/".join(place[:2]) * (len(place) > 1),
-        )
-        _add(listing, row, beside.get(image.with_suffix("")))
-    if other := [str(f) for f in files if f.suffix.lower() not in IMAGE_SUFFIXES | _ANNOTATIONS]:
-        listing.notes.append(f"{len(other)} files are not named as images, and were left out.\n{', '.join(other[:10])}")
+
+def read_folder(folder: Path, need_identities: bool = True) -> Listing:
+    """Every image below a folder, with what its place says about it and the marks beside it."""
+    listing = Listing(str(folder))
+    files = list(walk(folder))
+    images = images_among(files)
+    marks_files = {file.with_suffix(""): file for file in files if file.suffix.lower() in MARKS_SUFFIXES}
+    placed = []
+    for image in images:
+        marks_file = next(filter(None, map(marks_files.get, _marks_stems(image))), None) if marks_files else None
+        placed.append((_row(listing, image, marks_file), image.parts[len(folder.parts) : -1]))
+    add_by_layout(listing, folder, placed, need_identities)
+    read = set(images)
+    if other := [file for file in files if file not in read and file.suffix.lower() not in _ANNOTATIONS]:
+        if not images and (kind := other_kind(head(other[0]))):
+            raise InputError(f"{folder} holds no images. {other[0]} is {kind}.")
+        names = ", ".join(map(str, other[:10]))
+        listing.notes.append(f"{len(other)} files are not images, or are backups, and were left out.\n{names}")
     return listing
 
 
-def read_single(image: Path) -> Listing:
-    """One image, with the marks beside it if there are any."""
-    listing = Listing(str(image))
-    beside = (image.with_suffix(suffix) for suffix in (".eye", ".EYE", ".pts", ".PTS"))
-    _add(listing, Row(str(image), image.absolute()), next(filter(Path.is_file, beside), None))
+def read_image_folder(dataset: Any, need_identities: bool = True) -> Listing:
+    """A torchvision ImageFolder. Its classes are the top folders, which may be a split and not people."""
+    root = Path(dataset.root)
+    listing = Listing(str(root))
+    rows = [
+        Row(str(path), Path(path).absolute(), str(dataset.classes[label]))
+        for path, label in dataset.samples
+        if not Path(path).name.startswith(".")
+    ]
+    if all(row.path.is_relative_to(root.absolute() / row.identity) for row in rows):
+        depth = len(root.absolute().parts)
+        placed = [(replace(row, identity=""), row.path.parts[depth:-1]) for row in rows]
+        add_by_layout(listing, root, placed, need_identities)
+    else:  # the user has given it classes of their own
+        for row in rows:
+            listing.add(row)
     return listing
 
 
-def _add(listing: Listing, row: Row, marks_file: Path | None) -> None:
+def read_images(images: Sequence[Path]) -> Listing:
+    """Image files, with the marks beside each if there are any."""
+    listing = Listing(str(images[0]) if len(images) == 1 else "The list of images")
+    for image in images:
+        suffixes = [*MARKS_SUFFIXES, *map(str.upper, MARKS_SUFFIXES)]
+        beside = (Path(f"{stem}{suffix}") for stem in _marks_stems(image) for suffix in suffixes)
+        listing.add(_row(listing, image, next(filter(os.path.isfile, beside), None)))
+    return listing
+
+
+def read_marks_file(path: Path) -> Listing:
+    """The one image that a BioID or 68-point file belongs to."""
+    beside = [file for file in path.parent.iterdir() if path.with_suffix("") in _marks_stems(file)]
+    images = images_among(beside)
+    require(len(images) == 1, f"{path} needs exactly one image of the same name beside it.")
+    return read_images(images)
+
+
+def _marks_stems(image: Path) -> list[Path]:
+    """The marks of x.jpg are in x.pts or x.jpg.pts."""
+    return [image.parent / image_stem(image.name), image]
+
+
+def _row(listing: Listing, image: Path, marks_file: Path | None) -> Row:
+    row = Row(str(image), image.absolute())
     if marks_file:
         try:
-            row.origin, row.marks = str(marks_file), _read_marks(marks_file)
+            row.marks = _read_marks(marks_file)
+            row.origin = str(marks_file)
         except InputError as error:
             listing.problems.append(str(error))
-    listing.add(row)
+    return row
 
 
 def _read_marks(path: Path) -> list[float]:

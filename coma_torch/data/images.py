@@ -1,96 +1,121 @@
 """Images from files, arrays and tensors, as (C, H, W) tensors with C of 1 or 3."""
 
-import io
-import warnings
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
+from coma_torch.data.decode import from_pillow, read_pixels
+from coma_torch.data.depth import OVERSHOOT, unit_range
 from coma_torch.errors import InputError, require
 from coma_torch.geometry.warp import Images
-from coma_torch.limits import MAX_PIXELS
 
-_NEED_PLUGINS = {".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2"}
-_BUILT_IN = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .jp2 .pgm .ppm .pbm .pnm"
-IMAGE_SUFFIXES = frozenset(_BUILT_IN.split()) | _NEED_PLUGINS
-_SMALL_FILE = 2**16
+__all__ = ["as_image", "as_images", "read_pixels"]
 
-# Our own limit on pixels, which lies above Pillow's warning, refuses what is too large.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def read_pixels(path: Path) -> np.ndarray:
-    """A file as (C, H, W), upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
-    try:
-        with path.open("rb", buffering=_SMALL_FILE) as file:
-            # Pillow's many small reads would each hand the interpreter to another decoding thread.
-            start = file.read(_SMALL_FILE)
-            image = Image.open(io.BytesIO(start) if len(start) < _SMALL_FILE else file)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
-            return _from_pillow(image)
-    except Image.DecompressionBombError:
-        cause = f"it is past the limit of {MAX_PIXELS:,} pixels"
-    except UnidentifiedImageError:
-        plugin = path.suffix.lower() in _NEED_PLUGINS
-        cause = "Pillow reads this format only with a plug-in; save it as JPEG" if plugin else "it is not an image"
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-    raise InputError(f"{path} cannot be read: {cause.rstrip('.')}.")
-
-
-def _from_pillow(image: Image.Image) -> np.ndarray:
-    if image.mode[0] in "IF":  # convert("L") would clip these to white
-        pixels = np.asarray(image, dtype=np.float32)
-        require(np.isfinite(pixels).all() and pixels.min() >= 0, "it has negative or NaN pixels")
-        white = 65535 if image.mode[0] == "I" or pixels.max() > 255 else 255 if pixels.max() > 1 else 1
-        return pixels[None] / max(white, float(pixels.max()))
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:  # show what a viewer shows, not what hides under transparent pixels
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    array = np.array(image if image.mode == mode else image.convert(mode))
-    return array[None] if mode == "L" else array.transpose(2, 0, 1)
-
-
-def as_image(image: Any, label: str = "The image") -> Tensor:
-    """A (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either or a Pillow image, without a copy if possible."""
-    if isinstance(image, Image.Image):
-        return torch.from_numpy(_from_pillow(ImageOps.exif_transpose(image)))
-    if isinstance(image, np.ndarray):
-        shared = image.flags.writeable and image.flags.c_contiguous
-        array = image if shared else image.copy()
-        tensor = torch.from_numpy(array.transpose(2, 0, 1) if array.ndim == 3 else array[None])
-    elif isinstance(image, Tensor):
-        tensor = image[None] if image.ndim == 2 else image
-    else:
-        raise InputError(f"{label} is a {type(image).__name__}, not a tensor, an array or a Pillow image.")
-    if tensor.ndim != 3 or tensor.shape[0] not in (1, 3, 4) or not tensor.numel():
-        raise InputError(
-            f"{label} has the shape {tuple(image.shape)}. Tensors are (C, H, W) and arrays are (H, W, C), "
-            "with 1, 3 or 4 channels; either may be (H, W)."
-        )
-    return _checked_values(tensor[:3] if tensor.shape[0] == 4 else tensor, label)
-
-
-def _checked_values(pixels: Tensor, label: str) -> Tensor:
-    if pixels.dtype == torch.uint8 or not pixels.numel():
-        return pixels
-    if pixels.dtype == torch.uint16:
-        return pixels.float() / 65535
-    require(pixels.is_floating_point(), f"{label} has the type {pixels.dtype}. Give uint8, or floats in 0..1.")
-    low, high = torch.stack(pixels.detach().aminmax()).tolist()
-    # Bicubic resizing and added noise overshoot a little. NaN fails both comparisons.
-    require(low >= -0.5 and high <= 1.5, f"{label} has values from {low:g} to {high:g}. Floats must lie in 0..1.")
-    return pixels.detach()
+_MOST_CHANNELS = 4
+_WITH_ALPHA = (2, 4)
+_LAYOUTS = "Tensors are (C, H, W) and arrays are (H, W, C), with 1 to 4 channels; either may be (H, W)."
 
 
 def as_images(images: Any) -> Images:
-    """An (N, C, H, W) tensor as it is, or anything else that holds images as a list of (C, H, W) tensors."""
-    if isinstance(images, Tensor) and images.ndim == 4 and images.shape[1] in (1, 3):
-        return _checked_values(images, "The batch of images")
+    """One image or several: an (N, C, H, W) tensor as it is, or else a list of (C, H, W) tensors."""
+    if _is_one_image(images):
+        return [as_image(images)]
+    is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.shape[1] in (1, 3)
+    if is_batch and (images.dtype == torch.uint8 or images.is_floating_point()):
+        return _checked_floats(images, "The batch of images")
     return [as_image(image, f"Image {i}") for i, image in enumerate(images)]
+
+
+def _is_one_image(images: Any) -> bool:
+    """False for what holds images. What is neither counts as one, for `as_image` to refuse."""
+    if isinstance(images, np.ndarray) and images.dtype.kind in "OU":
+        return images.ndim == 0
+    if not isinstance(images, np.ndarray | Tensor):
+        return isinstance(images, str | bytes | Mapping) or not isinstance(images, Iterable)
+    if images.ndim != 3:
+        return images.ndim != 4
+    if images.shape[2] <= _MOST_CHANNELS:
+        return True
+    if isinstance(images, Tensor):
+        return len(images) == 3 or (len(images) in _WITH_ALPHA and _is_alpha(images[-1]))
+    require(
+        len(images) != 3,
+        f"An array of the shape {images.shape} may be three grey images, or one with its channels first. "
+        "Give list(array) for three, or array.transpose(1, 2, 0) for one.",
+    )
+    return False
+
+
+def _is_alpha(plane: Tensor) -> bool:
+    """Most of a mask is wholly clear or wholly opaque, and most of a grey photo is neither."""
+    levels = plane.detach().float()
+    if not levels.numel():
+        return False
+    extreme = (levels == 0) | (levels == levels.max())
+    return bool(extreme.float().mean() > 0.9)
+
+
+def as_image(image: Any, label: str = "The image") -> Tensor:
+    """A (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either, a Pillow image or the path of an image file.
+
+    Pixels are not copied unless they have an alpha channel or more than 8 bits, which are read as in a file.
+    """
+    if isinstance(image, str | os.PathLike):
+        path = Path(image).expanduser()
+        require(not path.is_dir(), f"{path} is a folder. Give its images, as with load_faces(folder).images().")
+        return torch.from_numpy(read_pixels(path))
+    if isinstance(image, Image.Image):
+        require(image.width and image.height, f"{label} has no pixels.")
+        return torch.from_numpy(from_pillow(image, label))
+    if isinstance(image, np.ndarray):
+        tensor = _from_array(image, label)
+    elif isinstance(image, Tensor):
+        tensor = image[None] if image.ndim == 2 else image
+    else:
+        raise InputError(f"{label} is a {type(image).__name__}, not a tensor, an array, a Pillow image or a path.")
+    if tensor.ndim != 3 or len(tensor) > _MOST_CHANNELS or not tensor.numel():
+        raise InputError(f"{label} has the shape {tuple(image.shape)}. {_LAYOUTS}")
+    if tensor.dtype == torch.bool or tensor.is_complex():
+        raise InputError(f"{label} has the type {tensor.dtype}. Give integers, or floats in 0..1.")
+    if len(tensor) in _WITH_ALPHA:
+        return _on_white(_scaled(tensor[:-1], label), _scaled(tensor[-1:], label))
+    return _scaled(tensor, label)
+
+
+def _from_array(array: np.ndarray, label: str) -> Tensor:
+    require(array.dtype.kind in "uif", f"{label} has the type {array.dtype}. Give integers, or floats in 0..1.")
+    require(array.ndim in (2, 3), f"{label} has the shape {array.shape}. {_LAYOUTS}")
+    if not (array.flags.writeable and array.dtype.isnative and array.flags.c_contiguous):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array.transpose(2, 0, 1) if array.ndim == 3 else array[None])
+
+
+def _scaled(pixels: Tensor, label: str) -> Tensor:
+    """uint8, or floats in 0..1."""
+    if pixels.dtype == torch.uint8 or pixels.is_floating_point():
+        return _checked_floats(pixels, label)
+    return torch.from_numpy(unit_range(pixels.numpy(force=True), label)).to(pixels.device)
+
+
+def _checked_floats(pixels: Tensor, label: str) -> Tensor:
+    if pixels.dtype == torch.uint8 or not pixels.numel():
+        return pixels
+    low, high = torch.stack(pixels.detach().aminmax()).tolist()
+    within = low >= -OVERSHOOT and high <= 1 + OVERSHOOT  # NaN fails both comparisons
+    require(within, f"{label} has values from {low:g} to {high:g}. Floats must lie in 0..1.")
+    return pixels.detach()
+
+
+def _on_white(colour: Tensor, alpha: Tensor) -> Tensor:
+    """As for a file: transparent pixels are white, and an alpha of all zeros is padding."""
+    white = 255 if colour.dtype == torch.uint8 else 1
+    if not alpha.any() or (alpha == white).all():
+        return colour
+    shown = white - (white - colour) * (alpha / white)
+    return shown.round().byte() if colour.dtype == torch.uint8 else shown

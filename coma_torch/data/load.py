@@ -1,6 +1,8 @@
 """`load_faces`: one door for everything that holds faces."""
 
+import itertools
 import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,12 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.checks import mark_problems
-from coma_torch.data.faces import Faces
-from coma_torch.data.folders import read_folder, read_single
-from coma_torch.data.images import IMAGE_SUFFIXES
+from coma_torch.data.faces import SPLITS, Faces
+from coma_torch.data.filetypes import is_image
+from coma_torch.data.folders import MARKS_SUFFIXES, read_folder, read_image_folder, read_images, read_marks_file
 from coma_torch.data.lists import apply_name_lists, read_list
 from coma_torch.data.manifest import find_header, read_dataframe, read_manifest
-from coma_torch.data.rows import Listing, Row, read_lines
+from coma_torch.data.rows import Listing, read_lines
 from coma_torch.errors import InputError, refuse, require
 from coma_torch.files import PathLike
 from coma_torch.geometry.frames import resize_points
@@ -31,12 +33,13 @@ def load_faces(
     probe_list: PathLike | None = None,
     seed: int = 0,
     check_marks: bool = True,
+    need_identities: bool = True,
 ) -> Faces:
     """Read a list of faces. Images are decoded later, when they are needed.
 
     Args:
-        source: A manifest; a FERET, CelebA, MTFL or path;label list; a folder; one image; a DataFrame; a
-            torchvision ImageFolder; or images in memory (see `Faces.from_images` to give their identities).
+        source: A manifest; one of the field's lists; a folder; a DataFrame; a torchvision ImageFolder; or one
+            image or several, as paths or in memory (see `Faces.from_images` to give their identities).
         eyes: For pre-cropped sets: one position (left x, left y, right x, right y) or a template, for all
             rows that have none.
         images: The folder that relative paths start from. By default, the list's own.
@@ -44,43 +47,72 @@ def load_faces(
             Beside FERET's coordinates, feret_fa.names and feret_fb.names are the defaults.
         seed: Of the split that is made if there is none.
         check_marks: False accepts marks that mostly miss the faces that our detector sees.
+        need_identities: False reads folders that do not show who is who, and gives their images no identities.
     """
-    lists = {"train": train_list, "gallery": gallery_list, "probe": probe_list}
+    name_lists = {"train": train_list, "gallery": gallery_list, "probe": probe_list}
+    given_lists = {split: Path(path).expanduser() for split, path in name_lists.items() if path}
+    folder = Path(images).expanduser().absolute() if images else None
     if isinstance(source, str | os.PathLike):
-        listing = _read_path(Path(source).expanduser(), images)
-        if Path(source).name.startswith("coords."):
-            for split, name in (("gallery", "feret_fa.names"), ("probe", "feret_fb.names")):
-                if not lists[split] and (usual := Path(source).with_name(name)).is_file():
-                    lists[split] = usual
-                    listing.notes.append(f"{usual.name} gives the {split} images.")
+        path = Path(source).expanduser()
+        listing = _read_path(path, folder, need_identities)
+        given_lists = _with_ferets_lists(listing, path, given_lists)
     elif hasattr(source, "columns"):
-        listing = read_dataframe(source, Path(images or ".").absolute())
+        listing = read_dataframe(source, folder or Path.cwd())
     elif hasattr(source, "samples") and hasattr(source, "classes"):
-        listing = Listing(str(source.root))
-        for path, label in source.samples:
-            if not Path(path).name.startswith("."):
-                listing.add(Row(str(path), Path(path).absolute(), source.classes[label]))
+        listing = read_image_folder(source, need_identities)
     else:
-        faces = source if isinstance(source, Faces) else Faces.from_images(source)
-        return _with_eyes(replace(faces, seed=seed, check_marks=check_marks), eyes)
-    if any(lists.values()):
-        apply_name_lists(listing, {split: Path(path) for split, path in lists.items() if path})
+        source, paths = _paths_in(source)
+        if not paths:
+            require(not given_lists, "Lists of image names need image files, and these images are in memory.")
+            faces = source if isinstance(source, Faces) else Faces.from_images(source)
+            return _with_eyes(replace(faces, seed=seed, check_marks=check_marks), eyes)
+        listing = read_images([folder / path if folder else path for path in paths])
+    if given_lists:
+        apply_name_lists(listing, given_lists)
     return _with_eyes(replace(listing.faces(seed), check_marks=check_marks), eyes)
 
 
-def _read_path(path: Path, images: PathLike | None) -> Listing:
-    require(path.exists(), f"{path}: no such file or folder.")
+def _read_path(path: Path, images: Path | None, need_identities: bool) -> Listing:
+    require(os.path.exists(path), f"{path}: no such file or folder.")
     if path.is_dir():
-        return read_folder(path)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        return read_single(path)
-    if path.suffix.lower() in (".eye", ".pts"):
-        found = [f for f in path.parent.iterdir() if f.stem == path.stem and f.suffix.lower() in IMAGE_SUFFIXES]
-        require(len(found) == 1, f"{path} needs exactly one image of the same name beside it.")
-        return read_single(found[0])
-    lines, folder = read_lines(path), Path(images or path.parent).absolute()
+        return read_folder(path, need_identities)
+    if is_image(path):
+        return read_images([path])
+    if path.suffix.lower() in MARKS_SUFFIXES:
+        return read_marks_file(path)
+    lines = read_lines(path)
+    folder = images or path.parent.absolute()
     header = find_header(lines)
     return read_manifest(path, lines, header, folder) if header else read_list(path, lines, folder)
+
+
+def _with_ferets_lists(listing: Listing, path: Path, given: dict[str, Path]) -> dict[str, Path]:
+    """The name lists in the order of the splits, with FERET's own for those that were not given."""
+    lists = dict(given)
+    if path.name.startswith("coords."):
+        for split, name in (("gallery", "feret_fa.names"), ("probe", "feret_fb.names")):
+            if split not in lists and path.with_name(name).is_file():
+                lists[split] = path.with_name(name)
+                listing.notes.append(f"{name} gives the {split} images.")
+    return {split: lists[split] for split in SPLITS if split in lists}
+
+
+def _paths_in(source: Any) -> tuple[Any, list[Path]]:
+    """The source, of which an iterator is still whole, and its items if they are all paths."""
+    if isinstance(source, Iterator):
+        first = list(itertools.islice(source, 1))
+        source = itertools.chain(first, source)
+        if not _all_paths(first):
+            return source, []
+        source = list(source)
+    is_flat = isinstance(source, Collection) and not isinstance(source, Mapping) and getattr(source, "ndim", 1) == 1
+    if is_flat and _all_paths(source):
+        return source, [Path(item).expanduser() for item in source]
+    return source, []
+
+
+def _all_paths(items: Iterable[Any]) -> bool:
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def _with_eyes(faces: Faces, eyes: Any) -> Faces:

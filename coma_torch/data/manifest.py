@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from coma_torch.data import words
+from coma_torch.data.columns import BOX, EYES, NOSE_AND_MOUTH, NUMERIC, Columns, known_names, understand
 from coma_torch.data.faces import SPLITS, Faces
 from coma_torch.data.rows import Listing, Row, locate
 from coma_torch.errors import InputError, require
@@ -17,34 +19,26 @@ from coma_torch.files import PathLike, unescape_cell, write_csv
 if TYPE_CHECKING:
     import pandas as pd
 
-EYES = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y")
-NOSE_AND_MOUTH = ("nose_x", "nose_y", "left_mouth_x", "left_mouth_y", "right_mouth_x", "right_mouth_y")
-BOX = ("box_x", "box_y", "box_w", "box_h")
+__all__ = ["BOX", "find_header", "manifest_table", "read_dataframe", "read_manifest", "write_manifest", "written_paths"]
 
-_NUMERIC = (*EYES, *NOSE_AND_MOUTH, *BOX)
-_COLUMNS = {name.replace("_", ""): name for name in ("path", "identity", "split", "group", *_NUMERIC)} | {
-    "imageid": "path",  # CelebA as CSV
-    "boxwidth": "box_w",
-    "boxheight": "box_h",
-    **{f"mouth{side}{axis}": f"{side}_mouth_{axis}" for side in ("left", "right") for axis in "xy"},
-}
 _PLAIN = re.compile(r"[0-9]{1,9}(\.([0-9]{1,2}|[0-9]{4,}))?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is either a thousand or a little over one
 
 
-def _column(cell: str) -> str:
-    return _COLUMNS.get(re.sub(r"[\W_]", "", cell.lower()), "")
-
-
 def find_header(lines: Sequence[str]) -> tuple[int, str] | None:
-    """The index of the header line and the separator, below any title."""
-    found: list[tuple[int, int, int, str]] = []
+    """The index of the header line and the separator, below any title: the first with the most known names."""
+    best = None
+    most = 0
     for index, line in enumerate(lines[:50]):
-        for separator in ",;\t|":
-            names = [_column(cell) for cell in line[:10_000].split(separator)]
-            if "path" in names:
-                found.append((-sum(map(bool, names)), index, len(found), separator))
-    return (min(found)[1], min(found)[3]) if found else None
+        if line.startswith("#") and not re.search("[,;\t|]", line):  # a comment
+            continue
+        for separator in ",;\t| ":
+            cells = line[:10_000].split(None if separator == " " else separator)
+            known = known_names(cells)
+            if known > most and (separator != " " or known == len(cells)):
+                best = (index, separator)
+                most = known
+    return best
 
 
 def read_manifest(path: Path, lines: Sequence[str], header: tuple[int, str], folder: Path) -> Listing:
@@ -52,10 +46,8 @@ def read_manifest(path: Path, lines: Sequence[str], header: tuple[int, str], fol
     start, separator = header
 
     def records() -> Iterator[tuple[str, list[str]]]:
-        reader, line = (
-            csv.reader(lines[start:], delimiter=separator, skipinitialspace=separator != "\t", strict=True),
-            0,
-        )
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+        line = 0
         try:
             for cells in reader:
                 yield f"{path}, line {start + line + 1}", [unescape_cell(cell.strip()) for cell in cells]
@@ -68,6 +60,7 @@ def read_manifest(path: Path, lines: Sequence[str], header: tuple[int, str], fol
 
 def read_dataframe(table: "pd.DataFrame", folder: Path) -> Listing:
     """Read a DataFrame with a manifest's columns."""
+    table = table.convert_dtypes()  # 7, not 7.0, beside empty cells
     cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
     records = [
         (f"DataFrame, row {i}", [str(v).strip() for v in row]) for i, row in zip(table.index, cells, strict=True)
@@ -76,34 +69,42 @@ def read_dataframe(table: "pd.DataFrame", folder: Path) -> Listing:
 
 
 def _read_records(name: str, records: list[tuple[str, list[str]]], folder: Path, decimal_comma: bool) -> Listing:
-    (header_at, header), listing = records[0], Listing(name)
-    columns = [_column(cell) for cell in header]
-    _check_header(header_at, columns)
+    header_at, header = records[0]
     body = [(at, cells) for at, cells in records[1:] if any(cells) and cells != header]
-    numeric = [i for i, column in enumerate(columns) if column in _NUMERIC]
-    decimal = _decimal_mark((cells[i] for _, cells in body for i in numeric if i < len(cells)), decimal_comma)
+    try:
+        columns = understand(header, [cells for _, cells in body], folder)
+    except InputError as error:
+        raise InputError(f"{header_at}: {error}") from None
+    numeric = [i for column, i in columns.index.items() if column in NUMERIC]
+    decimal = _decimal_mark((cell for i in numeric for cell in columns.cells(i)), decimal_comma)
+    split_words = columns.values(columns.index["split"]) if "split" in columns.index else []
+    sides = words.sides_of({word: words.role(word) for word in split_words if words.role(word)}, name)
+    listing = Listing(name, notes=columns.notes() + words.split_notes(sides))
     for at, cells in body:
         try:
             require(
-                not any(cells[len(columns) :]),
-                f"it has {len(cells)} cells, and the header {len(columns)}. Quote text that holds the separator.",
+                not any(cells[len(header) :]),
+                f"it has {len(cells)} cells, and the header {len(header)}. Quote text that holds the separator.",
             )
-            listing.add(_row(at, dict(zip(columns, cells, strict=False)), folder, decimal))
+            named = {column: cells[i] for column, i in columns.index.items() if i < len(cells)}
+            row = _row(at, named, folder, decimal, sides)
         except InputError as error:
             listing.problems.append(f"{at}: {error}")
+        else:
+            listing.add(_in_our_form(row, columns))
     return listing
 
 
-def _check_header(at: str, columns: list[str]) -> None:
-    require("path" in columns, f"{at}: there is no path column.")
-    for column in filter(None, columns):
-        require(columns.count(column) == 1, f"{at}: the column {column} appears twice.")
-    for together in (EYES, NOSE_AND_MOUTH, BOX):
-        absent = [column for column in together if column not in columns]
-        partial = 0 < len(absent) < len(together) and absent != list(NOSE_AND_MOUTH[2:])  # a nose alone is extra
-        require(not partial, f"{at}: the header lacks {', '.join(absent)}.")
-    if NOSE_AND_MOUTH[2] not in columns:
-        columns[:] = ["" if column in NOSE_AND_MOUTH else column for column in columns]
+def _in_our_form(row: Row, columns: Columns) -> Row:
+    if row.box and columns.box_form == "corners":
+        left, top, right, bottom = row.box
+        row.box = [left, top, right - left, bottom - top]
+    elif row.box and columns.box_form == "centre":
+        x, y, width, height = row.box
+        row.box = [x - width / 2, y - height / 2, width, height]
+    if row.group and columns.group_per_person:
+        row.group = f"{row.identity}/{row.group}"
+    return row
 
 
 def _decimal_mark(cells: Iterable[str], decimal_comma: bool) -> str:
@@ -138,19 +139,21 @@ def _number(column: str, cell: str, decimal: str) -> float:
     return value
 
 
-def _row(at: str, cells: dict[str, str], folder: Path, decimal: str) -> Row:
+def _row(at: str, cells: dict[str, str], folder: Path, decimal: str, sides: dict[str, str]) -> Row:
     require(cells.get("path"), "the path is empty.")
-    split = cells.get("split", "").lower()
-    if split and split not in SPLITS:
-        raise InputError(f"the split is {cells['split']!r}. Give one of {', '.join(SPLITS)}.")
+    split_word = cells.get("split", "")
+    if split_word and split_word not in sides:
+        raise InputError(f"the split is {split_word!r}. Give one of {', '.join(SPLITS)}.")
 
     def numbers(columns: Sequence[str]) -> list[float]:
         given = columns[0] in cells and any(map(cells.get, columns))
         return [_number(column, cells.get(column, ""), decimal) for column in columns] if given else []
 
-    eyes, more = numbers(EYES), numbers(NOSE_AND_MOUTH)
+    eyes = numbers(EYES)
+    more = numbers(NOSE_AND_MOUTH)
     require(eyes or not more, "it has a nose and a mouth, but no eyes.")
     path = locate(folder, cells["path"])
+    split = sides.get(split_word, "")
     return Row(at, path, cells.get("identity", ""), eyes + more, numbers(BOX), split, cells.get("group", ""))
 
 

@@ -1,14 +1,33 @@
-"""LFW's verification pairs."""
+"""Verification pairs: LFW's by name and number, and lists of two paths."""
 
+import csv
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from torch import Tensor, tensor
+import torch
+from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.data.rows import read_lines
-from coma_torch.errors import refuse, require
+from coma_torch.data.filetypes import IMAGE_SUFFIXES, named_as_image
+from coma_torch.data.matching import Parts, PathIndex, shared_folders, written_parts
+from coma_torch.data.names import name_key
+from coma_torch.data.rows import locate, read_lines
+from coma_torch.errors import InputError, refuse, require
 from coma_torch.files import PathLike
+
+_LABELS = dict.fromkeys(("1", "+1", "1.0", "true", "yes", "same", "match", "genuine"), True) | dict.fromkeys(
+    ("0", "-1", "0.0", "false", "no", "different", "diff", "mismatch", "impostor", "imposter"), False
+)
+_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
+_PATH_OR_WORD = re.compile(rf'"([^"]*)"|(-?[01](?= )|\S.{{0,300}}?(?:{_SUFFIX})(?!\S)|\S+)', re.IGNORECASE)
+_LONGEST_LINE = 5000
+_HEADING_LINES = 5
+_FORMS = "expected NAME N N, NAME N NAME N, or two paths and then 1 for one person or 0 for two."
 
 
 @dataclass(frozen=True)
@@ -20,28 +39,162 @@ class Pairs:
     same: Tensor
 
 
+class _Pair(NamedTuple):
+    origin: str
+    first: str
+    second: str
+    same: bool
+
+
 def load_pairs(path: PathLike, faces: Faces) -> Pairs:
-    """Read "name 1 2" and "name 1 other 2" lines, which mean the images name_0001 and so on among `faces`."""
-    position = {source.stem: i for i, source in enumerate(faces.sources) if isinstance(source, Path)}
-    found, problems, listed = [], [], 0
-    for number, line in enumerate(read_lines(Path(path)), 1):
-        words = line.replace(",", " ").split()
-        if not words or (not listed and len(words) <= 2 and all(map(str.isdecimal, words))):
+    """Read pairs of the images among `faces`. Pairs that lack an image are left out, and counted in a note.
+
+    A line is "name 1 2" or "name 1 other 2", for the images name_0001 and so on, or two paths with a label before
+    or after them. In CALFW's and CPLFW's form, a pair is two lines of a file name and a label.
+    """
+    path = Path(path).expanduser()
+    listed = _read_pairs(path)
+    require(listed, f"{path} lists no pairs.")
+    finder = _Finder(faces, path.parent, [name for pair in listed for name in (pair.first, pair.second)])
+    first, second, same, problems = [], [], [], []
+    for pair in listed:
+        try:
+            first_row = finder.row(pair.first)
+            second_row = finder.row(pair.second)
+        except InputError as error:
+            problems.append(f"{pair.origin}: {error}")
             continue
-        words = [*words[:2], words[0], words[2]] if len(words) == 3 else words
-        if len(words) != 4 or not (words[1].isdecimal() and words[3].isdecimal()):
-            problems.append(f"{path}, line {number}: expected NAME N N, or NAME N NAME N.")
-            continue
-        listed += 1
-        stems = [f"{words[i]}_{int(words[i + 1]):04d}" for i in (0, 2)]
-        if all(stem in position for stem in stems):
-            found.append((position[stems[0]], position[stems[1]], words[0] == words[2]))
+        if first_row is not None and second_row is not None:
+            first.append(first_row)
+            second.append(second_row)
+            same.append(pair.same)
     refuse(problems)
     require(
-        {same for _, _, same in found} == {True, False},
-        f"{path}: the faces hold both images of {len(found)} pairs. Pairs of one person and of two are both needed.",
+        set(same) == {True, False},
+        f"{path}: the faces hold both images of {len(same)} of its {len(listed)} pairs. "
+        "Pairs of one person and of two are both needed.",
     )
-    if len(found) < listed:
-        faces = faces.noting(f"{listed - len(found)} of the {listed} pairs lack an image, and were left out.")
-    first, second, same = zip(*found, strict=True)
-    return Pairs(faces[first], faces[second], tensor(same))
+    if len(same) < len(listed):
+        faces = faces.noting(f"{len(listed) - len(same)} of the {len(listed)} pairs lack an image, and were left out.")
+    pairs = Pairs(faces[first], faces[second], torch.tensor(same))
+    _check_polarity(path, pairs)
+    return pairs
+
+
+def _read_pairs(path: Path) -> list[_Pair]:
+    lines = [(f"{path}, line {n}", _cells(line[:_LONGEST_LINE])) for n, line in enumerate(read_lines(path), 1)]
+    lines = [(origin, cells) for origin, cells in lines if cells and not cells[0].startswith("#")]
+    headings: list[list[str]] = []
+    while lines and len(headings) < _HEADING_LINES and _is_heading(lines[0][1]):
+        headings.append(lines.pop(0)[1])
+    lines = [(origin, cells) for origin, cells in lines if cells not in headings]
+    if lines and all(len(cells) == 2 and named_as_image(cells[0]) and cells[1].isdecimal() for _, cells in lines):
+        return _two_lines_each(lines)
+    pairs = [_pair(origin, cells) for origin, cells in lines]
+    refuse([f"{origin}: {_FORMS}" for (origin, _), pair in zip(lines, pairs, strict=True) if pair is None])
+    return [pair for pair in pairs if pair]
+
+
+def _cells(line: str) -> list[str]:
+    """Tabs, semicolons, commas or bars separate; without them spaces do, except within a path."""
+    line = line.strip()
+    for separator in "\t;,|":
+        if separator in line:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            cells = [cell.strip() for cell in cells if cell.strip()]
+            if len(cells) != 2 or " " not in line:
+                return cells
+    words = line.split()
+    if len(words) <= 3 and '"' not in line:
+        return words
+    return [quoted or plain for quoted, plain in _PATH_OR_WORD.findall(" ".join(words))]
+
+
+def _is_heading(cells: Sequence[str]) -> bool:
+    """LFW's counts of folds and pairs, a title or a header."""
+    if len(cells) <= 2 and all(map(str.isdecimal, cells)):
+        return True
+    numbered = len(cells) > 1 and cells[1].isdecimal()
+    return not (numbered or _pair("", cells) or any(map(named_as_image, cells)))
+
+
+def _pair(origin: str, cells: Sequence[str]) -> _Pair | None:
+    numbers = [cell.isdecimal() and len(cell) < 10 for cell in cells]
+    if len(cells) == 3 and numbers[1] and numbers[2]:
+        return _Pair(origin, _lfw_name(cells[0], cells[1]), _lfw_name(cells[0], cells[2]), True)
+    if len(cells) == 4 and numbers[1] and numbers[3]:
+        same = name_key(cells[0]) == name_key(cells[2])
+        return _Pair(origin, _lfw_name(cells[0], cells[1]), _lfw_name(cells[2], cells[3]), same)
+    if len(cells) == 3 and not numbers[1]:
+        if cells[2].lower() in _LABELS:
+            return _Pair(origin, cells[0], cells[1], _LABELS[cells[2].lower()])
+        if cells[0].lower() in _LABELS:
+            return _Pair(origin, cells[1], cells[2], _LABELS[cells[0].lower()])
+    return None
+
+
+def _lfw_name(person: str, number: str) -> str:
+    return f"{person}_{int(number):04d}"
+
+
+def _two_lines_each(lines: Sequence[tuple[str, list[str]]]) -> list[_Pair]:
+    """The label is 0 for two people, and otherwise 1 or the fold's number."""
+    require(len(lines) % 2 == 0, f"{lines[-1][0]}: this image has no partner on a next line.")
+    pairs = []
+    for (origin, (first, label)), (_, (second, other_label)) in zip(lines[::2], lines[1::2], strict=True):
+        require(label == other_label, f"{origin}: the next line has another label, so the two are no pair.")
+        pairs.append(_Pair(origin, first, second, bool(label.strip("0"))))
+    return pairs
+
+
+class _Finder:
+    """The row among the faces that a pairs file means by each path or LFW name."""
+
+    def __init__(self, faces: Faces, folder: Path, names: Sequence[str]) -> None:
+        self.faces = faces
+        self.folder = folder
+        self.index = PathIndex(faces.sources)
+        # Folders that all paths share may be those of the machine that wrote the file.
+        self.shared_folders = shared_folders({written_parts(name)[:-1] for name in names})
+        self.row = cache(self._row)
+
+    @cached_property
+    def _rows_of_file(self) -> dict[Path, list[int]]:
+        rows: dict[Path, list[int]] = {}
+        real_folder = cache(Path.resolve)
+        for row, source in enumerate(self.faces.sources):
+            if isinstance(source, Path):
+                rows.setdefault(real_folder(source.parent) / source.name, []).append(row)
+        return rows
+
+    def _row(self, written: str) -> int | None:
+        rows = self._beside_the_list(written) or self._by_tail(written_parts(written))
+        if not rows:
+            return None
+        sources = list(dict.fromkeys(str(self.faces.sources[row]) for row in rows))
+        if len(sources) > 1:
+            raise InputError(f"{written} may be {sources[0]} or {sources[1]}. Give pairs by path, or fewer faces.")
+        if len(rows) > 1 and len(self.faces[rows].rough_boxes().nan_to_num().unique(dim=0)) > 1:
+            raise InputError(f"{written} is listed with several faces, as at {self.faces.origins[rows[-1]]}. Keep one.")
+        return rows[0]
+
+    def _beside_the_list(self, written: str) -> list[int]:
+        if not written or not os.path.isfile(file := locate(self.folder, written)):
+            return []
+        return self._rows_of_file.get(file.parent.resolve() / file.name, [])
+
+    def _by_tail(self, parts: Parts) -> list[int]:
+        for dropped in range(self.shared_folders + 1):
+            if rows := self.index.ending_in(parts[dropped:]):
+                return rows
+        return []
+
+
+def _check_polarity(path: Path, pairs: Pairs) -> None:
+    """Some lists mark the pairs of two people with 1, as a contrastive loss does."""
+    people = zip(pairs.first.identities, pairs.second.identities, pairs.same.tolist(), strict=True)
+    agree = [(first == second) == same for first, second, same in people if first and second]
+    require(
+        not agree or any(agree),
+        f"{path}: every label contradicts the faces' identities. Give 1 for one person, and 0 for two.",
+    )

@@ -1,5 +1,6 @@
 """What every reader produces: rows, and the problems met on the way."""
 
+import codecs
 import math
 import os
 import unicodedata
@@ -11,6 +12,7 @@ import torch
 
 from coma_torch.data.checks import mark_problems
 from coma_torch.data.faces import Faces
+from coma_torch.data.filetypes import head, other_kind, starts_as_image
 from coma_torch.data.names import case_problems, clean_name
 from coma_torch.errors import InputError, refuse, require
 from coma_torch.limits import MAX_ROWS, MAX_TABLE_BYTES
@@ -84,11 +86,17 @@ class Listing:
 
 def read_lines(path: Path) -> list[str]:
     """A text file's lines, with their ends."""
+    start = head(path)
+    if kind := other_kind(start):
+        raise InputError(f"{path} is {kind}.")
+    require(not starts_as_image(start), f"{path} is an image, and a list is needed here.")
     try:
         require(path.stat().st_size <= MAX_TABLE_BYTES, f"{path} is past the limit of {MAX_TABLE_BYTES:,} bytes.")
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines()
     except UnicodeDecodeError:
+        binary = b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        require(not binary, f"{path} is a binary file of an unknown kind, and neither a list nor an image.")
         raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
