@@ -1,18 +1,39 @@
 """Mis-alignment as an augmentation for training networks."""
 
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from PIL import Image
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.ops import box_convert
+from torchvision.transforms import v2
 
 from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.errors import require
-from coma_torch.geometry.frames import move_marks, resize_points, similarity
+from coma_torch.geometry.frames import invert, move_marks, resize_points, similarity, transform
 from coma_torch.geometry.offsets import ErrorModel, Jitter
 from coma_torch.geometry.pixels import sample
 from coma_torch.geometry.templates import Template, as_template
 
+_TARGETS = (tv_tensors.Mask, tv_tensors.KeyPoints, tv_tensors.BoundingBoxes)
+_MOST_COLOURS = 4
 
-class RandomMisalignment(nn.Module):
+
+class _Draw(NamedTuple):
+    """On the host: each face's (B, 2, 3) move, and (B,) whether it is made."""
+
+    old_from_new: Tensor
+    chosen: Tensor
+
+
+class RandomMisalignment(v2.Transform):
     """Re-crop aligned faces as if their marks had been off. In evaluation mode it changes nothing.
+
+    This is a torchvision v2 transform. It takes (..., C, H, W) tensors of any value range and Pillow images, alone
+    or among labels in any nesting, and keeps their types. Masks, key points and boxes move along. Unlike in
+    torchvision's own, each face of a batch gets its own draw; the frames of a `Video` share one. The border repeats.
 
     Args:
         errors: An error model, or the sigma of a `Jitter`.
@@ -22,6 +43,9 @@ class RandomMisalignment(nn.Module):
 
     >>> RandomMisalignment(1.0, seed=0)(torch.rand(8, 3, 112, 112)).shape
     torch.Size([8, 3, 112, 112])
+    >>> crop, label = v2.Compose([RandomMisalignment(), v2.ToImage()])(Image.new("RGB", (112, 112)), 7)
+    >>> crop.shape, label
+    (torch.Size([3, 112, 112]), 7)
     """
 
     def __init__(
@@ -34,37 +58,142 @@ class RandomMisalignment(nn.Module):
         super().__init__()
         require(0 <= p <= 1, f"p is {p}. It must lie in 0..1.")
         self.errors = Jitter(errors) if isinstance(errors, int | float) else errors
-        self.template, self.p, self.seed, self._calls = as_template(template), p, seed, 0
+        self.template = as_template(template)
+        self.p = p
+        self.seed = seed
+        self._calls = 0
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        """One draw for all parts of a sample, or None if nothing is to move."""
+        batch_shape, size = _common_shape(flat_inputs)
+        count = batch_shape.numel()
+        if not (self.training and count and all(size)):
+            return {"draw": None}
+        height, width = size
+        scale = torch.tensor([width / self.template.width, height / self.template.height])
+        marks = resize_points(torch.tensor(self.template.marks), scale)
+        generator = self._generator()
+        offsets = self.errors.sample(count, generator, len(marks))
+        chosen = torch.rand(count, generator=generator) < self.p
+        return {"draw": _Draw(similarity(marks, move_marks(marks, offsets)), chosen)}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        """Move one part of a sample."""
+        draw = params["draw"]
+        if draw is None:
+            return inpt
+        if isinstance(inpt, Image.Image):
+            return _move_pillow(inpt, draw)
+        if not inpt.numel():
+            return inpt
+        if not isinstance(inpt, tv_tensors.TVTensor):
+            return _move_pixels(inpt, draw)
+        plain = inpt.as_subclass(Tensor)
+        if isinstance(inpt, tv_tensors.Mask):
+            moved = _move_labels(plain, draw)
+        elif isinstance(inpt, tv_tensors.KeyPoints):
+            moved = _rounded_like(plain, _move_points(plain.float(), draw))
+        elif isinstance(inpt, tv_tensors.BoundingBoxes):
+            return _move_boxes(inpt, draw)
+        else:
+            moved = _move_pixels(plain, draw)
+        return tv_tensors.wrap(moved, like=inpt)
 
     def _generator(self) -> torch.Generator | None:
         if self.seed is None:
             return None
-        worker, self._calls = torch.utils.data.get_worker_info(), self._calls + 1
-        rank = (
-            torch.distributed.get_rank()
-            if torch.distributed.is_available() and torch.distributed.is_initialized()
-            else 0
-        )
+        self._calls += 1
+        worker = torch.utils.data.get_worker_info()
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        rank = torch.distributed.get_rank() if distributed else 0
         return torch.Generator().manual_seed(hash((self.seed, self._calls, rank, worker.seed if worker else 0)) % 2**62)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        """(B, C, H, W) or (C, H, W) crops, of any value range, -> the same shape and dtype. The border repeats."""
-        require(crops.ndim in (3, 4), f"Crops must be (B, C, H, W) or (C, H, W), not {tuple(crops.shape)}.")
-        if not self.training or not crops.numel():
-            return crops
-        batch, generator = crops.reshape(-1, *crops.shape[-3:]), self._generator()
-        height, width = batch.shape[2:]
-        marks = resize_points(
-            torch.tensor(self.template.marks),
-            torch.tensor([width / self.template.width, height / self.template.height]),
+
+def _common_shape(parts: list[Any]) -> tuple[torch.Size, tuple[int, ...]]:
+    """The batch dimensions and the (H, W) that a sample's images share, and that its targets must match."""
+    shapes = {_image_shape(part) for part in parts if not isinstance(part, _TARGETS)}
+    require(shapes, "There is no image to move. Give a tensor or a Pillow image; v2.ToImage() converts an array.")
+    require(len(shapes) == 1, "The images of one sample move together, so they need one size and one batch size.")
+    batch_shape, size = shapes.pop()
+    for target in (part for part in parts if isinstance(part, _TARGETS)):
+        kind = type(target).__name__
+        canvas = tuple(target.shape[-2:] if isinstance(target, tv_tensors.Mask) else target.canvas_size)
+        require(canvas == size, f"The {kind} are for a size of {canvas}, but the crops have {size}.")
+        require(
+            target.shape[: len(batch_shape)] == batch_shape,
+            f"Each face moves on its own, so {kind} of shape {tuple(target.shape)} must start with the crops' "
+            f"batch size {tuple(batch_shape)}.",
         )
-        offsets = self.errors.sample(len(batch), generator, len(marks))
-        chosen = upload(torch.rand(len(batch), 1, 1, 1, generator=generator) < self.p, crops.device)
-        matrices = upload(similarity(marks, move_marks(marks, offsets)), crops.device)[:, None, None]
-        x, y = torch.arange(width, device=crops.device), torch.arange(height, device=crops.device)[:, None]
-        length, parts = chunk_length(32 * batch[0].numel(), crops.device), []
-        with full_precision(crops.device):
-            for some, matrix, moves in zip(*(t.split(length) for t in (batch, matrices, chosen)), strict=True):
-                moved = sample(some.float(), matrix, x, y)
-                parts.append(torch.where(moves, (moved if some.is_floating_point() else moved.round()).to(some), some))
-        return torch.cat(parts).view(crops.shape)
+    return batch_shape, size
+
+
+def _image_shape(image: Tensor | Image.Image) -> tuple[torch.Size, tuple[int, ...]]:
+    if isinstance(image, Image.Image):
+        return torch.Size(), (image.height, image.width)
+    shape = tuple(image.shape)
+    require(image.ndim >= 3, f"Crops must be (B, C, H, W) or (C, H, W), and come before any label, not {shape}.")
+    require(
+        not shape[-1] <= _MOST_COLOURS < shape[-3],
+        f"Crops must be (B, C, H, W) or (C, H, W), but {shape} looks like (H, W, C). Use crops.movedim(-1, -3).",
+    )
+    return image.shape[: -4 if isinstance(image, tv_tensors.Video) else -3], shape[-2:]
+
+
+def _rounded_like(like: Tensor, values: Tensor) -> Tensor:
+    return (values if like.is_floating_point() else values.round()).to(like.dtype)
+
+
+def _move_pixels(crops: Tensor, draw: _Draw) -> Tensor:
+    height, width = crops.shape[-2:]
+    batch = crops.reshape(len(draw.chosen), -1, height, width)
+    matrices = upload(draw.old_from_new, crops.device)[:, None, None]
+    chosen = upload(draw.chosen, crops.device)[:, None, None, None]
+    x = torch.arange(width, device=crops.device)
+    y = torch.arange(height, device=crops.device)[:, None]
+    length = chunk_length(32 * batch[0].numel(), crops.device)
+    parts = []
+    with full_precision(crops.device):
+        for some, matrix, moves in zip(batch.split(length), matrices.split(length), chosen.split(length), strict=True):
+            parts.append(torch.where(moves, _rounded_like(some, sample(some.float(), matrix, x, y)), some))
+    return torch.cat(parts).view(crops.shape)
+
+
+def _move_labels(labels: Tensor, draw: _Draw) -> Tensor:
+    """As `_move_pixels`, but from the nearest pixel, since labels cannot be blended."""
+    height, width = labels.shape[-2:]
+    batch = labels.reshape(len(draw.chosen), -1, height * width)
+    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1)
+    sources = torch.where(draw.chosen[:, None, None], transform(draw.old_from_new, pixels), pixels)
+    x, y = sources.round().long().unbind(-1)
+    index = upload(y.clamp(0, height - 1) * width + x.clamp(0, width - 1), labels.device)
+    return batch.gather(2, index[:, None].expand_as(batch)).view(labels.shape)
+
+
+def _move_points(points: Tensor, draw: _Draw) -> Tensor:
+    batch = points.reshape(len(draw.chosen), -1, 2)
+    moved = transform(upload(invert(draw.old_from_new), points.device), batch)
+    return torch.where(upload(draw.chosen, points.device)[:, None, None], moved, batch).view(points.shape)
+
+
+def _move_boxes(boxes: tv_tensors.BoundingBoxes, draw: _Draw) -> tv_tensors.BoundingBoxes:
+    """The level boxes round the moved corners."""
+    layout = boxes.format.value.lower()
+    require(boxes.shape[-1] == 4, f"Rotated boxes ({layout}) cannot be moved. Give their corners as KeyPoints.")
+    plain = boxes.as_subclass(Tensor)
+    left, top, right, bottom = box_convert(plain.float(), layout, "xyxy").unbind(-1)
+    corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1).unflatten(-1, (4, 2))
+    corners = _move_points(corners - 0.5, draw) + 0.5  # torchvision's boxes count from the first pixel's edge
+    moved = box_convert(torch.cat([corners.amin(-2), corners.amax(-2)], -1), "xyxy", layout)
+    return v2.functional.clamp_bounding_boxes(tv_tensors.wrap(_rounded_like(plain, moved), like=boxes))
+
+
+def _move_pillow(image: Image.Image, draw: _Draw) -> Image.Image:
+    if image.mode == "1":  # its bytes pack eight pixels each
+        return _move_pillow(image.convert("L"), draw).convert("1", dither=Image.Dither.NONE)
+    array = np.atleast_3d(np.asarray(image))
+    pixels = torch.from_numpy(array.astype(np.float32)).permute(2, 0, 1)
+    moved = _move_labels(pixels, draw) if image.mode in ("P", "PA") else _move_pixels(pixels, draw)
+    moved = moved if image.mode == "F" else moved.round()
+    result = image.copy()  # which keeps the mode and the palette
+    result.frombytes(moved.permute(1, 2, 0).numpy().astype(array.dtype).tobytes())
+    return result
