@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from coma_torch.alignment.boxes import read_boxes, refuse_other_conventions
 from coma_torch.data.images import as_images
 from coma_torch.devices import full_precision, upload
 from coma_torch.errors import refuse, require
@@ -38,6 +39,9 @@ class Aligner(Model):
     judges_faces = False
     """Whether a confidence near zero means that there is no face, and not only that the aligner gave up."""
 
+    checks_boxes = False
+    """Whether its confidence is sharp enough to show that a box is in another convention."""
+
     @property
     def name(self) -> str:
         """The label in tables."""
@@ -53,7 +57,8 @@ class Aligner(Model):
         Args:
             images: (N, C, H, W), or a list of (C, H, W) tensors, (H, W, C) RGB arrays or (H, W) of either,
                 of any sizes. Values are uint8, or float in 0..1.
-            boxes: (N, 4) rough boxes (x, y, w, h).
+            boxes: (N, 4) rough boxes (x, y, w, h). Under `net` and `mct`, a few that hold a face only as corners
+                are read as such, and many in another convention are refused.
         """
         images = as_images(images)
         boxes = boxes if isinstance(boxes, Tensor) else [[float(v) for v in box] for box in boxes] or torch.empty(0, 4)
@@ -69,7 +74,13 @@ class Aligner(Model):
                 for i in bad.nonzero()[:, 0].tolist()
             ]
         )
-        return Alignment(*(upload(part, self.device) for part in self.align_from(images, eyes_from_boxes(boxes))))
+        if self.checks_boxes:
+            reading = read_boxes(self.align_from, images, boxes)
+            refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
+            found = Alignment(reading.eyes, reading.confidence)
+        else:
+            found = self.align_from(images, eyes_from_boxes(boxes))
+        return Alignment(upload(found.eyes, self.device), upload(found.confidence, self.device))
 
     def align_from(self, images: Images, rough_eyes: Tensor) -> Alignment:
         """Run `refine` over any number of checked images, batch by batch. The results are on the host."""

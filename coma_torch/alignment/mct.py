@@ -67,6 +67,7 @@ class MctAligner(Aligner):
     """
 
     kind = "mct"
+    checks_boxes = True
     cpu_batch = 96
     tables: Tensor
     small_tables: Tensor

@@ -92,6 +92,7 @@ class NetAligner(Aligner):
 
     kind = "net"
     judges_faces = True
+    checks_boxes = True
 
     def __init__(self, has_tiny: bool = True) -> None:
         super().__init__()

@@ -1,0 +1,47 @@
+"""Doing a job once for each face of a set, however many rows, subsets and sweeps list that face."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from coma_torch.data.faces import Faces
+from coma_torch.data.store import ImageStore, Source
+
+Key = tuple[Source, bytes]
+Job = Callable[[Faces, torch.device], tuple[Tensor, ...]]
+
+
+@dataclass
+class _Results:
+    position: dict[Key, int] = field(default_factory=dict)
+    columns: tuple[Tensor, ...] = ()
+
+
+_RESULTS: WeakKeyDictionary[ImageStore, dict[str, _Results]] = WeakKeyDictionary()
+
+
+def face_keys(faces: Faces) -> list[Key]:
+    """Equal for rows with the same image, eyes and box."""
+    places = torch.cat([faces.eyes.flatten(1), faces.boxes], 1).numpy()
+    return [(source, place.tobytes()) for source, place in zip(faces.sources, places, strict=True)]
+
+
+def once_per_face(name: str, job: Job, faces: Faces, device: torch.device) -> list[Tensor]:
+    """`job(faces, device)`, run on the faces that it has not seen. It returns host tensors with one row per face.
+
+    The results go when the last subset of the faces does. There must be one face or more.
+    """
+    results = _RESULTS.setdefault(faces.store, {}).setdefault(name, _Results())
+    keys = face_keys(faces)
+    new = {key: row for row, key in enumerate(keys) if key not in results.position}
+    if new:
+        columns = job(faces[list(new.values())], device)
+        if results.columns:
+            columns = tuple(map(torch.cat, zip(results.columns, columns, strict=True)))
+        results.columns = columns
+        results.position |= {key: position for position, key in enumerate(new, len(results.position))}
+    positions = torch.tensor([results.position[key] for key in keys])
+    return [column[positions] for column in results.columns]
