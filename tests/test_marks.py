@@ -210,7 +210,7 @@ def test_a_few_corners_among_right_boxes_are_read_and_named(name, few, device):
     found = coma.find_eyes(coma.Faces.from_images(images, boxes=boxes), aligner).faces
     torch.testing.assert_close(found.boxes, right)
     assert errors(eyes, found.eyes)[0] < 0.1 and named_rows(found.notes) == [0]
-    if aligner.checks_boxes:
+    if aligner.sure_from:
         assert errors(eyes, aligner.align(images, boxes).eyes)[0] < 0.1
 
 

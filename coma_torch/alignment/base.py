@@ -39,8 +39,8 @@ class Aligner(Model):
     judges_faces = False
     """Whether a confidence near zero means that there is no face, and not only that the aligner gave up."""
 
-    checks_boxes = False
-    """Whether its confidence is sharp enough to show that a box is in another convention."""
+    sure_from: float | None = None
+    """The confidence that a fit from a misread box hardly ever gets. None if its confidence cannot show that."""
 
     @property
     def name(self) -> str:
@@ -74,8 +74,8 @@ class Aligner(Model):
                 for i in bad.nonzero()[:, 0].tolist()
             ]
         )
-        if self.checks_boxes:
-            reading = read_boxes(self.align_from, images, boxes)
+        if self.sure_from:
+            reading = read_boxes(self.align_from, self.sure_from, images, boxes)
             refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
             found = Alignment(reading.eyes, reading.confidence)
         else:

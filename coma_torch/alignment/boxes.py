@@ -25,9 +25,7 @@ _ADVICE = {
 }
 _SHARE_TO_STOP = 0.05  # with corners for boxes, 15% of web photos are misread, and with right boxes none
 
-# Of 1,700 fits that a misread box had put off the face, 12 had a confidence above 0.5, and two one above 0.99.
-_SURE = 0.99
-_FAILED = 0.5
+_FAILED = 0.5  # confidences: that which `align` flags, and that which 99% of right boxes get from `net`
 _CLEAR = 0.9
 _CLEARER_LOGIT = 3.0  # twenty times the odds
 _FITS_ITS_BOX = 0.5  # the most eye error between a face and the eyes that its box implies
@@ -52,13 +50,14 @@ class Reading(NamedTuple):
     convention: Tensor
 
 
-def read_boxes(align_from: AlignFrom, images: Images, boxes: Tensor) -> Reading:
-    """Align from (N, 4) boxes, and try the other conventions on those that give no sure fit."""
+def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: Tensor) -> Reading:
+    """Align from (N, 4) boxes, and try the other conventions on those whose confidence is below `sure_from`."""
     eyes, confidence = align_from(images, eyes_from_boxes(boxes))
     reading = Reading(boxes.clone(), eyes, confidence, torch.full((len(boxes),), AS_GIVEN))
-    if (confidence >= _SURE).all():
+    unsure = confidence < sure_from
+    if not unsure.any():
         return reading
-    row, convention, converted = _other_readings(boxes, confidence)
+    row, convention, converted = _other_readings(boxes, unsure, confidence < _FAILED)
     if not len(row):
         return reading
 
@@ -79,15 +78,16 @@ def read_boxes(align_from: AlignFrom, images: Images, boxes: Tensor) -> Reading:
     return reading
 
 
-def _other_readings(boxes: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _other_readings(boxes: Tensor, unsure: Tensor, failed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The readings that are worth a try: the (M,) row and (M,) convention of each, and its (M, 4) box."""
     start, size = boxes.split(2, 1)
     span = size - start
     face_shaped = (span.amin(1) >= 8) & (span.amax(1) < 2 * span.amin(1))
     much_smaller = (span < 0.75 * size).any(1)  # a box that is only a little too large gives the same eyes
-    failed = confidence < _FAILED
+    if failed.float().mean() < _SHARE_TO_STOP:  # the other two conventions can only stop the work
+        failed = torch.zeros_like(failed)
     candidates = {
-        CORNERS: (torch.cat([start, span], 1), (confidence < _SURE) & face_shaped & much_smaller),
+        CORNERS: (torch.cat([start, span], 1), unsure & face_shaped & much_smaller),
         CENTRED: (torch.cat([start - size / 2, size], 1), failed),
         TRANSPOSED: (torch.cat([start.flip(1), size.flip(1)], 1), failed),
     }

@@ -173,10 +173,11 @@ def _plain_fits(row: Tensor, eyes: Tensor, confidence: Tensor) -> _Fits:
 
 
 def _from_checked_boxes(aligner: Aligner, images: Images, rows: Tensor, boxes: Tensor) -> _Fits:
-    if aligner.checks_boxes:
-        reading = read_boxes(aligner.align_from, images, boxes)
+    if aligner.sure_from:
+        reading = read_boxes(aligner.align_from, aligner.sure_from, images, boxes)
     else:
-        by_net = read_boxes(shipped_detector(aligner.device).aligner.align_from, images, boxes)
+        net = shipped_detector(aligner.device).aligner
+        by_net = read_boxes(net.align_from, net.sure_from, images, boxes)
         found = aligner.align_from(images, eyes_from_boxes(by_net.boxes))
         reading = Reading(by_net.boxes, found.eyes, found.confidence, by_net.convention)
     return _plain_fits(rows, reading.eyes, reading.confidence)._replace(
