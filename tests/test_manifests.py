@@ -60,6 +60,7 @@ REFUSED = {
     "an unknown split": (CLEAN.replace("gallery", "spare"), "line 2: the split is 'spare'"),
     "a missing split": (CLEAN.replace("gallery", ""), "line 2: the split is empty"),
     "identities that differ in case": (CLEAN.replace("007", "na"), "line 3: .*letter case"),
+    "identities that differ in width": (CLEAN.replace("007", "\uff2e\uff21"), "line 3: .*or width"),
     "a missing column": (CLEAN.replace("left_eye_y", "left_y"), "line 1: the header lacks left_eye_y"),
     "a doubled column": (CLEAN.replace("split", "Identity"), "line 1: the column identity appears twice"),
     "an open quote": (CLEAN.replace("007", '"007'), "line 2: a quote"),

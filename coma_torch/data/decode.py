@@ -75,7 +75,7 @@ def _decode(file: IO[bytes]) -> np.ndarray:
         _require_one_picture(image)
     deep_colour = image.format in ("PNG", "TIFF") and any(_DEEP_COLOUR.match(_raw_mode(t)) for t in image.tile)
     pixels = from_pillow(image)
-    if deep_colour and not image.has_transparency_data:
+    if deep_colour:
         return _with_low_bytes(pixels, file)
     return pixels
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +70,7 @@ def _floats(numbers: Sequence[str]) -> list[float]:
 
 def is_five_mark_row(line: str) -> bool:
     """Whether a line is a path and as many numbers as one of the layouts has."""
-    return any(len(_fields(line)[1]) == layout.numbers for layout in _LAYOUTS)
+    return len(_fields(line)[1]) in {layout.numbers for layout in _LAYOUTS}
 
 
 def _marks(numbers: Sequence[str], layout: _Layout) -> list[float]:
@@ -99,7 +100,8 @@ def _misfit(rows: Sequence[Sequence[str]], layout: _Layout) -> float:
 def read_five_marks(path: Path, lines: Lines, folder: Path) -> Listing:
     """Rows of a path and five marks. Of the layouts with so many numbers, the one that shows faces is taken."""
     fields = [_fields(line) for _, line in lines]
-    count = next(len(numbers) for (_, line), (_, numbers) in zip(lines, fields, strict=True) if is_five_mark_row(line))
+    lengths = Counter(len(numbers) for _, numbers in fields)
+    count = max((layout.numbers for layout in _LAYOUTS), key=lengths.__getitem__)
     sample = [numbers for _, numbers in fields if len(numbers) == count][:_SAMPLE]
     misfits = {layout: _misfit(sample, layout) for layout in _LAYOUTS if layout.numbers == count}
     layout = min(misfits, key=misfits.__getitem__)
@@ -113,9 +115,9 @@ def read_five_marks(path: Path, lines: Lines, folder: Path) -> Listing:
     written = []
     for (origin, line), (name, numbers) in zip(lines, fields, strict=True):
         if len(numbers) != count or not name:
-            listing.problems.append(f"{origin}: {line[:80]!r} is not a path and {count} numbers, as the first row is.")
+            listing.problems.append(f"{origin}: {line[:80]!r} is not a path and {count} numbers, as other rows are.")
             continue
-        identity = numbers[0] if layout.has_identity else ""
+        identity = re.sub(r"[.,]0*$", "", numbers[0]) if layout.has_identity else ""
         written.append((Row(origin, locate(folder, name), identity, _marks(numbers, layout)), name))
     if layout.has_identity or layout is _MTFL:
         for row, _ in written:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from coma_torch.data.filetypes import head, image_stem, is_image, other_kind
+from coma_torch.data.filetypes import head, image_stem, named_as_image, other_kind, starts_as_image
 from coma_torch.data.layout import add_by_layout
 from coma_torch.data.rows import Listing, Row, read_lines
 from coma_torch.errors import InputError, require
@@ -40,11 +40,11 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 def images_among(files: Iterable[Path]) -> list[Path]:
     """The images, whatever their suffix, without backups and unfinished downloads."""
-    return [
-        file
-        for file in files
-        if file.suffix.lower() not in _NOT_PHOTOS and not file.name.endswith("~") and is_image(file)
-    ]
+    return [file for file in files if named_as_image(file.name) or _is_unnamed_image(file)]
+
+
+def _is_unnamed_image(file: Path) -> bool:
+    return file.suffix.lower() not in _NOT_PHOTOS and not file.name.endswith("~") and starts_as_image(head(file))
 
 
 def read_folder(folder: Path, need_identities: bool = True) -> Listing:
@@ -58,8 +58,8 @@ def read_folder(folder: Path, need_identities: bool = True) -> Listing:
         marks_file = next(filter(None, map(marks_files.get, _marks_stems(image))), None) if marks_files else None
         placed.append((_row(listing, image, marks_file), image.parts[len(folder.parts) : -1]))
     add_by_layout(listing, folder, placed, need_identities)
-    read = set(images)
-    if other := [file for file in files if file not in read and file.suffix.lower() not in _ANNOTATIONS]:
+    left_out = sorted(set(files) - set(images)) if len(images) < len(files) else []
+    if other := [file for file in left_out if file.suffix.lower() not in _ANNOTATIONS]:
         if not images and (kind := other_kind(head(other[0]))):
             raise InputError(f"{folder} holds no images. {other[0]} is {kind}.")
         names = ", ".join(map(str, other[:10]))

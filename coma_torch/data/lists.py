@@ -20,12 +20,13 @@ _OPENCV = re.compile(r"([^;]+\.\w+)\s*;\s*([^;]+)")
 _NAMES_AN_IMAGE = re.compile(r"\w\.[A-Za-z]\w{1,4}\b|\d{5}[a-z]{2}|\d[\s,;]+\d+[\s,;.]+\d")
 _LONGEST_LINE = 5000
 _TITLE_LINES = 5
+_FIRST_ROWS = 3  # of which one may be bad
 
 Reader = Callable[[str, str, str], Row]
 
 
 def read_list(path: Path, text: Sequence[str], folder: Path) -> Listing:
-    """Recognise the format by its first row, and hold every other row to it."""
+    """Recognise the format by its first rows, and hold every other row to it."""
     stripped = ((f"{path}, line {number}", line.strip()[:_LONGEST_LINE]) for number, line in enumerate(text, 1))
     lines: Lines = [(origin, line) for origin, line in stripped if line.strip(",;| \t")]
     if len(lines) > 1 and lines[0][1].isdigit() and lines[1][1].lower().startswith("lefteye_x"):
@@ -37,7 +38,7 @@ def read_list(path: Path, text: Sequence[str], folder: Path) -> Listing:
     first = lines[0][1] if lines else ""
     if _FERET.fullmatch(first):
         return _read_matching(path, lines, "FERET", _FERET, _feret(folder))
-    if five_marks.is_five_mark_row(first):
+    if any(five_marks.is_five_mark_row(line) for _, line in lines[:_FIRST_ROWS]):
         return five_marks.read_five_marks(path, lines, folder)
     if _OPENCV.fullmatch(first):
         return _read_matching(path, lines, "path;label", _OPENCV, _opencv(folder))

@@ -1,5 +1,6 @@
 """Verification pairs: LFW's by name and number, and lists of two paths."""
 
+import contextlib
 import csv
 import os
 import re
@@ -17,11 +18,20 @@ from coma_torch.data.filetypes import IMAGE_SUFFIXES, named_as_image
 from coma_torch.data.matching import Parts, PathIndex, shared_folders, written_parts
 from coma_torch.data.names import name_key
 from coma_torch.data.rows import locate, read_lines
+from coma_torch.data.words import squeezed
 from coma_torch.errors import InputError, refuse, require
 from coma_torch.files import PathLike
 
-_LABELS = dict.fromkeys(("1", "+1", "1.0", "true", "yes", "same", "match", "genuine"), True) | dict.fromkeys(
-    ("0", "-1", "0.0", "false", "no", "different", "diff", "mismatch", "impostor", "imposter"), False
+_SAME = ("1", "true", "yes", "same", "match", "genuine")
+_DIFFERENT = ("0", "-1", "false", "no", "different", "diff", "mismatch", "impostor", "imposter")
+_IMAGE_COLUMN = r"(?:image|img|file|filename|path|face|photo)*"
+_HEADER = tuple(
+    re.compile(pattern)
+    for pattern in (
+        rf"{_IMAGE_COLUMN}(1|a|x|left|first|reference|gallery){_IMAGE_COLUMN}",
+        rf"{_IMAGE_COLUMN}(2|b|y|right|second|probe|query){_IMAGE_COLUMN}",
+        r"(is)?(same|match|genuine)(person|identity)?|label|target|decision",
+    )
 )
 _SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 _PATH_OR_WORD = re.compile(rf'"([^"]*)"|(-?[01](?= )|\S.{{0,300}}?(?:{_SUFFIX})(?!\S)|\S+)', re.IGNORECASE)
@@ -83,11 +93,12 @@ def load_pairs(path: PathLike, faces: Faces) -> Pairs:
 
 def _read_pairs(path: Path) -> list[_Pair]:
     lines = [(f"{path}, line {n}", _cells(line[:_LONGEST_LINE])) for n, line in enumerate(read_lines(path), 1)]
-    lines = [(origin, cells) for origin, cells in lines if cells and not cells[0].startswith("#")]
+    lines = [(origin, cells) for origin, cells in lines if any(cells) and not cells[0].startswith("#")]
     headings: list[list[str]] = []
     while lines and len(headings) < _HEADING_LINES and _is_heading(lines[0][1]):
         headings.append(lines.pop(0)[1])
-    lines = [(origin, cells) for origin, cells in lines if cells not in headings]
+    columns = next(filter(None, map(_named_columns, headings)), None)
+    lines = [(origin, _chosen(cells, columns)) for origin, cells in lines if cells not in headings]
     if lines and all(len(cells) == 2 and named_as_image(cells[0]) and cells[1].isdecimal() for _, cells in lines):
         return _two_lines_each(lines)
     pairs = [_pair(origin, cells) for origin, cells in lines]
@@ -97,12 +108,12 @@ def _read_pairs(path: Path) -> list[_Pair]:
 
 def _cells(line: str) -> list[str]:
     """Tabs, semicolons, commas or bars separate; without them spaces do, except within a path."""
-    line = line.strip()
+    line = line.rstrip().lstrip(" ")
     for separator in "\t;,|":
         if separator in line:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            cells = [cell.strip() for cell in cells if cell.strip()]
-            if len(cells) != 2 or " " not in line:
+            cells = [cell.strip() for cell in cells]
+            if len(cells) > 2 or " " not in line:
                 return cells
     words = line.split()
     if len(words) <= 3 and '"' not in line:
@@ -112,10 +123,31 @@ def _cells(line: str) -> list[str]:
 
 def _is_heading(cells: Sequence[str]) -> bool:
     """LFW's counts of folds and pairs, a title or a header."""
+    cells = _chosen(cells, None)
     if len(cells) <= 2 and all(map(str.isdecimal, cells)):
         return True
     numbered = len(cells) > 1 and cells[1].isdecimal()
     return not (numbered or _pair("", cells) or any(map(named_as_image, cells)))
+
+
+def _named_columns(header: Sequence[str]) -> list[int] | None:
+    """Where a header puts the first image, the second and the label."""
+    found = [[i for i, name in enumerate(header) if pattern.fullmatch(squeezed(name))] for pattern in _HEADER]
+    return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else None
+
+
+def _chosen(cells: Sequence[str], columns: Sequence[int] | None) -> list[str]:
+    """The cells that hold anything, of these columns or else of all."""
+    if columns:
+        cells = [cells[i] for i in columns if i < len(cells)]
+    return [cell for cell in cells if cell]
+
+
+def _label(cell: str) -> bool | None:
+    """Whether a label says one person. None if it is no label."""
+    with contextlib.suppress(ValueError):
+        cell = f"{float(cell.replace(',', '.')):g}"
+    return cell.lower() in _SAME if cell.lower() in _SAME + _DIFFERENT else None
 
 
 def _pair(origin: str, cells: Sequence[str]) -> _Pair | None:
@@ -126,10 +158,10 @@ def _pair(origin: str, cells: Sequence[str]) -> _Pair | None:
         same = name_key(cells[0]) == name_key(cells[2])
         return _Pair(origin, _lfw_name(cells[0], cells[1]), _lfw_name(cells[2], cells[3]), same)
     if len(cells) == 3 and not numbers[1]:
-        if cells[2].lower() in _LABELS:
-            return _Pair(origin, cells[0], cells[1], _LABELS[cells[2].lower()])
-        if cells[0].lower() in _LABELS:
-            return _Pair(origin, cells[1], cells[2], _LABELS[cells[0].lower()])
+        if (label := _label(cells[2])) is not None:
+            return _Pair(origin, cells[0], cells[1], label)
+        if (label := _label(cells[0])) is not None:
+            return _Pair(origin, cells[1], cells[2], label)
     return None
 
 

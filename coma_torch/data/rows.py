@@ -3,6 +3,7 @@
 import codecs
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -95,7 +96,7 @@ def read_lines(path: Path) -> list[str]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines()
     except UnicodeDecodeError:
-        binary = b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        binary = re.search(rb"[\0-\x08]", start) and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         require(not binary, f"{path} is a binary file of an unknown kind, and neither a list nor an image.")
         raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from None
     except OSError as error:
