@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from coma_torch.data.images import IMAGE_SUFFIXES
+from coma_torch.data.filetypes import IMAGE_SUFFIXES
 from coma_torch.errors import refuse, require
 from coma_torch.limits import MAX_BATCH_SIZE
 from coma_torch.plugins import names_object

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from coma_torch.cli.inputs import Inputs
-from coma_torch.data.images import IMAGE_SUFFIXES
+from coma_torch.data.filetypes import IMAGE_SUFFIXES
 from coma_torch.distributed import gather, is_first
 from coma_torch.errors import InputError, require
 from coma_torch.files import claim, is_leftover, is_stream
