@@ -48,19 +48,46 @@ def guarded(check: Callable[[Path], None]) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: PathLike, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
+def atomic(path: PathLike, *, private: bool = False) -> Iterator[Path]:
     """Yield a scratch file that replaces `path` only when the block ends without an error.
 
     The block holds the path's lock. Symbolic links are written through, and a replaced file keeps its permissions.
 
     Args:
         private: Only its owner may read a new file.
-        durable: Wait for the disk before the rename, so that a power cut leaves the old file or the new one.
     """
     target = as_path(path)
+    writer = _streamed(target) if is_stream(target) else _renamed(target, private)
+    with _blamed_on(target), writer as scratch:
+        yield scratch
+
+
+@contextmanager
+def many_files(folder: Path) -> Iterator[Callable[[str, bytes], None]]:
+    """Yield `write(name, content)` for a folder that the caller has locked.
+
+    It is `write_bytes` without a lock, a scratch folder and a wait for the disk for each file.
+    """
+    batch = folder / "many"
+    with locked(batch, wait=True), _scratch_folder(batch) as scratch_folder:
+
+        def write(name: str, content: bytes) -> None:
+            target = folder / name
+            if target.is_symlink():  # it may lead to another disk
+                write_bytes(target, content)
+                return
+            with _blamed_on(target):
+                (scratch_folder / name).write_bytes(content)
+                _put_in_place(scratch_folder / name, target, target)
+
+        yield write
+
+
+@contextmanager
+def _blamed_on(target: Path) -> Iterator[None]:
+    """Errors name the user's file, and not our scratch file."""
     try:
-        with _streamed(target) if is_stream(target) else _renamed(target, private, durable) as scratch:
-            yield scratch
+        yield
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(target)) from error
 
@@ -75,7 +102,7 @@ def _streamed(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _renamed(target: Path, private: bool, durable: bool) -> Iterator[Path]:
+def _renamed(target: Path, private: bool) -> Iterator[Path]:
     _require_replaceable(target)
     real = Path(os.path.realpath(target))
     with locked(target, wait=True), _scratch_folder(real) as folder:
@@ -83,16 +110,20 @@ def _renamed(target: Path, private: bool, durable: bool) -> Iterator[Path]:
         scratch.touch(0o600 if private else 0o666)
         new_mode = scratch.stat().st_mode  # with the user's umask, which some writers ignore
         yield scratch
-        if durable:
-            with scratch.open("ab") as file:
-                os.fsync(file.fileno())
+        with scratch.open("ab") as file:
+            os.fsync(file.fileno())  # so that a power cut leaves the old file or the new one
         with suppress(PermissionError):  # FAT has no modes
             scratch.chmod(new_mode)
-            if real.exists():
-                _copy_permissions(real, scratch)
-        if check := _guard.get():
-            check(target)
-        scratch.replace(real)
+        _put_in_place(scratch, target, real)
+
+
+def _put_in_place(scratch: Path, target: Path, real: Path) -> None:
+    if real.exists():
+        with suppress(PermissionError):  # FAT has no modes
+            _copy_permissions(real, scratch)
+    if check := _guard.get():
+        check(target)
+    scratch.replace(real)
 
 
 @contextmanager
@@ -143,9 +174,9 @@ def clear_leftovers(folder: Path) -> None:
             shutil.rmtree(hidden_beside(target, _SCRATCH_SUFFIX), ignore_errors=True)
 
 
-def write_bytes(path: PathLike, content: bytes, *, durable: bool = True) -> None:
+def write_bytes(path: PathLike, content: bytes) -> None:
     """Write a file atomically."""
-    with atomic(path, durable=durable) as scratch:
+    with atomic(path) as scratch:
         scratch.write_bytes(content)
 
 

@@ -278,12 +278,14 @@ def test_crops_match_a_shorter_manifest_and_other_files_stay(moment, cli, people
     outputs = ("--out", "lists/eyes.csv", "--crops", "crops")
     cli("align", people, *outputs)
     Path("crops/000009_mine.png").write_text("mine")
+    os.chmod("crops/000001_1.png", 0o600)
     if moment is not None:
         with stopped_at(moment, monkeypatch):
             cli("align", "people/s3", *outputs, "--overwrite", status=130)
     assert "also holds 1 crops" in cli("align", "people/s3", *outputs, "--overwrite")
     assert sorted(os.listdir("crops")) == [*crops_listed("lists/eyes.csv"), "000009_mine.png"]
     assert len(os.listdir("crops")) == 3
+    assert os.stat("crops/000001_1.png").st_mode & 0o777 == 0o600
 
 
 def test_a_training_survives_half_a_checkpoint_and_spares_other_files(cli, manifest):

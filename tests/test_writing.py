@@ -127,7 +127,7 @@ def test_writers_take_turns():
 
     def add_one(name):
         with locked(Path(name), wait=True):
-            write_bytes(name, str(int(Path(name).read_text()) + 1).encode(), durable=False)
+            write_bytes(name, str(int(Path(name).read_text()) + 1).encode())
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(add_one, ["count", "link"] * 30))

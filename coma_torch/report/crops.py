@@ -9,7 +9,7 @@ from pathlib import Path
 
 from coma_torch.data.faces import Faces
 from coma_torch.evaluation.pictures import crops_of
-from coma_torch.files import unescape_cell, write_bytes
+from coma_torch.files import many_files, unescape_cell
 from coma_torch.geometry.templates import Template
 from coma_torch.journal import Journal
 from coma_torch.report.style import picture_bytes
@@ -46,10 +46,11 @@ class CropFolder:
         paths = self.paths(faces)
         journal = Journal.begin(self.folder, self._job, self.earlier | {path.name for path in paths})
         marked = faces.marked.nonzero()[:, 0].tolist()
-        for start in range(0, len(marked), _CHUNK):
-            rows = marked[start : start + _CHUNK]
-            for row, crop in zip(rows, crops_of(faces[rows], template, 3), strict=True):
-                write_bytes(paths[row], picture_bytes(crop * template.mask), durable=False)
+        with many_files(self.folder) as write:
+            for start in range(0, len(marked), _CHUNK):
+                rows = marked[start : start + _CHUNK]
+                for row, crop in zip(rows, crops_of(faces[rows], template, 3), strict=True):
+                    write(paths[row].name, picture_bytes(crop * template.mask))
         written = [path if has_eyes else None for path, has_eyes in zip(paths, faces.marked.tolist(), strict=True)]
         yield written
         journal.finish({path.name for path in written if path})
