@@ -37,6 +37,8 @@ PAIRS = {
     "spaces": "al/1.png al/2.png 1\nal/1.png bo/1.png 0",
     "the label first": "1 al/1.png al/2.png\n0 al/1.png bo/1.png",
     "a header": "img1,img2,same\nal/1.png,al/2.png,True\nal/1.png,bo/1.png,False",
+    "another header": "this,that,same\nal/1.png,al/2.png,yes\nal/1.png,bo/1.png,no",
+    "another order": "same,img2,img1\n1,al/2.png,al/1.png\n0,bo/1.png,al/1.png",
     "more columns": ",same,img_2,img_1,fold\n0,1.0,al/2.png,al/1.png,\n1,0e0,bo/1.png,al/1.png,1",
     "another machine": "D:\\set\\al\\1.png;D:\\set\\al\\2.png;1\nD:\\set\\al\\1.png;D:\\set\\bo\\1.png;-1",
     "another suffix": "AL/1.jpg\tAL/2.jpg\t1\nAL/1.jpg\tBO/1.jpg\t0",
@@ -118,6 +120,7 @@ def test_pairs_by_path(name, root):
     assert pairs.first.sources == [root / "al/1.png"] * 2
     assert pairs.second.sources == [root / "al/2.png", root / "bo/1.png"]
     assert pairs.same.tolist() == [True, False]
+    assert bool(pairs.first.notes) == (name == "a missing image")
 
 
 def test_pairs_take_paths_with_spaces(root):

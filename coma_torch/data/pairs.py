@@ -126,8 +126,11 @@ def _is_heading(cells: Sequence[str]) -> bool:
     cells = _chosen(cells, None)
     if len(cells) <= 2 and all(map(str.isdecimal, cells)):
         return True
+    if _named_columns(cells):
+        return True
     numbered = len(cells) > 1 and cells[1].isdecimal()
-    return not (numbered or _pair("", cells) or any(map(named_as_image, cells)))
+    labelled_paths = _pair("", cells) and any(cell.isdecimal() or "/" in cell or "." in cell for cell in cells)
+    return not (numbered or labelled_paths or any(map(named_as_image, cells)))
 
 
 def _named_columns(header: Sequence[str]) -> list[int] | None:
