@@ -139,5 +139,5 @@ def test_comparing_aligners(draws_at_once, few, device, monkeypatch):
         assert table.loc[("own", width), "eye_error"] == pytest.approx(
             table.loc[("none", width), "eye_error"], abs=0.03
         )
-        assert table.loc[("listed", width), "eye_error"] == pytest.approx(1 / len(few.probe), abs=1e-4)
+    assert table.loc["listed", "eye_error"].dropna().tolist() == pytest.approx([1 / len(few.probe)], abs=1e-4)
     assert table.loc[("own", 13), "raw_eye_error"] > 0.4 and table.loc[("marked", 13), "eye_error"] < 1e-5

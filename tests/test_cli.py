@@ -172,7 +172,7 @@ def test_compare(options, cli, manifest):
     cli("compare", manifest, "--aligner", "none", "--aligner", "net", "--aligner", manifest, "--draws", 1, *options)
     table = read("coma-compare/summary.csv")
     assert list(table.columns[:5]) == ["aligner", "width", "eye_error", "rank1", "ms_per_face"]
-    assert table["eye_error"][0] > table["eye_error"][1] > table["eye_error"][2]
+    assert float(table["eye_error"][0]) > float(table["eye_error"][1]) > float(table["eye_error"][2])
     cli("report", "coma-compare")
     assert read("coma-compare/summary.csv").equals(table)
 

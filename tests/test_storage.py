@@ -36,7 +36,9 @@ def test_released_files_open_whole(folder):
         result.runs[0].measures["genuine"], stored.runs[0].measures["genuine"], atol=2e-2, rtol=0
     )
     expected = pd.read_csv(folder / "sweep/summary.csv")
-    pd.testing.assert_frame_equal(stored.summary()[expected.columns], expected, check_dtype=False, atol=1e-6)
+    figures = [name for name in expected if not name.endswith(("_low", "_high"))]  # intervals are made anew
+    pd.testing.assert_frame_equal(stored.summary()[figures], expected[figures], check_dtype=False, atol=1e-6)
+    assert stored.summary()["r0_low"].tolist() == pytest.approx([0.025 ** (1 / 6)] * 3, abs=0.02)  # six hits of six
     assert coma.load(folder / "gallery.safetensors").identify(faces.probe).nearest == faces.probe.identities
     scores = coma.load(folder / "booster.safetensors").score(torch.arange(72).view(18, 2, 2))
     assert (scores < 0).tolist() == [i < 6 for i in range(18)]

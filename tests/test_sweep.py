@@ -15,7 +15,7 @@ from sklearn.metrics import roc_curve
 import coma_torch as coma
 from coma_torch.evaluation import screen
 from coma_torch.evaluation.engine import Job
-from coma_torch.evaluation.metrics import interval, ranks, resampled_means
+from coma_torch.evaluation.metrics import ranks
 from coma_torch.evaluation.tolerance import error_at_loss
 from coma_torch.geometry.frames import move_marks
 from coma_torch.ops import rough
@@ -59,16 +59,10 @@ def test_r_star_is_the_gaussian_mean_of_the_curve(both):
         both.summary(sigma=2)
 
 
-def test_paired_intervals_are_narrower_than_separate_ones(both):
+def test_differences_are_those_of_the_summary(both):
     paired, table = both.differences().iloc[0], both.summary().query("axis == 'translation'")
     assert paired["r_star"] == pytest.approx(table["r_star"].diff().iloc[1])
-    assert paired["r_star_high"] - paired["r_star_low"] < 0.7 * (table["r_star_high"] - table["r_star_low"]).min()
-
-
-def test_the_bootstrap_draws_people_not_probes():
-    person = torch.arange(20).repeat_interleave(50)
-    low, high = interval(resampled_means((person < 10)[:, None], person))
-    assert float(high - low) == pytest.approx(2 * 1.96 * 0.5 / 20**0.5, abs=0.06)
+    assert paired["r_star_low"] < paired["r_star"] < paired["r_star_high"]
 
 
 def test_decisions_equal_a_loop_that_warps_each_source_image(orl, fisher):

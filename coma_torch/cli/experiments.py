@@ -105,11 +105,11 @@ def _fit_all(session: Session, names: list[str], models: list[Recognizer], faces
             session.note(model.fit(with_found_eyes, session.arguments.progress).notes)
 
 
-def _axes(session: Session, faces: Faces, marks: int) -> list[axis.Axis]:
+def _axes(session: Session, faces: Faces, _marks: int) -> list[axis.Axis]:
     a = session.arguments
     axes = axis.paper_axes((3 if a.quick else 4) if a.range is None else a.range, a.step) if a.paper_axes else []
     if a.jitter is not None:
-        axes.append(axis.sampled_axis(Jitter(a.jitter), a.draws, a.seed, min(marks, faces.marks.shape[1])))
+        axes.append(axis.sampled_axis(Jitter(a.jitter), a.draws, a.seed))
     if a.worst is not None:
         axes.append(axis.worst_axis(a.worst))
     if a.measured:
@@ -120,10 +120,10 @@ def _axes(session: Session, faces: Faces, marks: int) -> list[axis.Axis]:
         session.note(
             [f"The measured errors are those of the {int(both.sum())} of {len(marked)} rows that have both marks."]
         )
-        axes.append(axis.sampled_axis(Measured.between(marked.eyes[both], other[both]), a.draws, a.seed))
+        axes.append(axis.sampled_axis(Measured.between(marked.eyes, other), a.draws, a.seed))
     if a.offsets:
         try:
-            axes.append(axis.given_axis(np.load(a.offsets)))
+            axes.append(axis.given_axis(np.load(a.offsets, mmap_mode="c")))
         except (ValueError, EOFError) as error:
             cause = error if isinstance(error, InputError) else "it is not a .npy file of numbers."
             raise InputError(f"{a.offsets}: {cause}") from None

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from coma_torch.evaluation.metrics import resampled_means
+from coma_torch.evaluation.intervals import estimate, resample
+from coma_torch.evaluation.privacy import public_label, public_notes
 from coma_torch.evaluation.result import data_frame
 from coma_torch.evaluation.tables import Row, bounded
+from coma_torch.evaluation.widths import width_label
 from coma_torch.files import PathLike
 from coma_torch.geometry.frames import eye_error
 from coma_torch.storage import read_tensors, write_tensors
@@ -18,6 +20,17 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 COMPARISON_FILE = "comparison.safetensors"
+
+NO_OUTCOMES = {"offsets": torch.empty(0, 2, 2), "hits": torch.empty(0, dtype=torch.bool), "person": torch.empty(0)}
+NO_FIGURES = {"ms_per_face": None, "missed": None, "probes": 0}
+
+
+def listed_note(name: str) -> str:
+    """Why another tool's list of eyes has empty cells."""
+    return (
+        f"{name} lists eyes that were found in the images as they are, so it has no figure at a simulated width. "
+        "To score a tool there, give it as a function (module:object)."
+    )
 
 
 def debiased_errors(offsets: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,7 +44,10 @@ def debiased_errors(offsets: Tensor) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Per-face outcomes: for each cell (an aligner at a width), its facts and its tensors."""
+    """Per-face outcomes: for each cell (an aligner at a width), its facts and its tensors.
+
+    A cell whose method did not run at that width has empty tensors, and no figures.
+    """
 
     cells: list[dict[str, Any]]
     tensors: dict[str, Tensor]
@@ -43,16 +59,21 @@ class Comparison:
         offsets = self.tensors[f"{cell}/offsets"]
         return debiased_errors(offsets)[0] if len(offsets) else torch.empty(0)
 
+    @property
+    def width_labels(self) -> list[str]:
+        """Each cell's width in words. An older file may not say whether it was simulated."""
+        return [width_label(cell["width"], cell["simulated"] is not False) for cell in self.cells]
+
     def summary(self) -> "DataFrame":
         """Eye error, rank-1 and time per face, by aligner and width. Errors and rates are fractions."""
-        return data_frame(self._rows())
+        return data_frame(self._rows()).astype(dict.fromkeys(("eye_error", "rank1", "ms_per_face", "missed"), float))
 
     def _rows(self) -> Iterator[Row]:
         for i, cell in enumerate(self.cells):
             offsets, hits, person = (self.tensors[f"{i}/{name}"] for name in ("offsets", "hits", "person"))
             row = {"aligner": cell["aligner"], "width": cell["width"], "eye_error": None, "rank1": None, **cell}
             if len(hits):
-                row |= bounded("rank1", hits.double().mean(), resampled_means(hits[:, None], person, self.seed)[:, 0])
+                row |= bounded("rank1", estimate(resample(hits[None], person, self.seed)))
             if len(offsets):
                 errors, median = debiased_errors(offsets)
                 row |= {
@@ -72,7 +93,8 @@ class Comparison:
 
     def store(self, path: PathLike) -> None:
         """Write the outcomes as one file. `coma.save_run` writes a whole folder with tables and a report."""
-        write_tensors(path, "comparison", {"cells": self.cells, "notes": self.notes, "seed": self.seed}, self.tensors)
+        header = {"cells": self.cells, "notes": public_notes(self.notes), "seed": self.seed}
+        write_tensors(path, "comparison", header, self.tensors)
 
     @staticmethod
     def read(*paths: PathLike) -> "Comparison":
@@ -85,9 +107,26 @@ class Comparison:
             file = read_tensors(path, "comparison")
             header = file.header
             stored = file.tensors
+            if "simulated" not in header["cells"][0]:
+                _upgrade(header, stored)
             tensors |= {f"{int(key.split('/')[0]) + len(cells)}/{key.split('/')[1]}": t for key, t in stored.items()}
             cells += [
                 cell | {"aligner": cell["aligner"] + f" (run {number})" * (len(paths) > 1)} for cell in header["cells"]
             ]
             notes, seeds = notes + header["notes"], [*seeds, header["seed"]]
         return Comparison(cells, tensors, list(dict.fromkeys(notes)), seeds[0])
+
+
+def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Complete a file whose cells do not say whether their width was simulated.
+
+    Such a file shows a list of eyes at every width. A list took no time and, unlike the marks, has errors.
+    """
+    simulated = len({cell["width"] for cell in header["cells"]}) > 1
+    for i, cell in enumerate(header["cells"]):
+        cell |= {"aligner": public_label(cell["aligner"]), "simulated": simulated or None}
+        has_errors = not (tensors[f"{i}/offsets"].nan_to_num(0).abs() < 1e-3).all()
+        if simulated and cell["ms_per_face"] == 0 and has_errors:
+            cell |= NO_FIGURES
+            tensors |= {f"{i}/{name}": empty for name, empty in NO_OUTCOMES.items()}
+            header["notes"].append(listed_note(cell["aligner"]))

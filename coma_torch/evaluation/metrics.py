@@ -1,4 +1,4 @@
-"""Rates and their intervals."""
+"""Ranks and rates."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from coma_torch.errors import require
 from coma_torch.recognition.base import TIE
 
 WORST_RANK = 255
-_RESAMPLES = 2000
 
 
 def ranks(scores: Tensor, own: Tensor) -> Tensor:
@@ -28,27 +27,9 @@ def robustness(overall: Tensor, aligned: Tensor) -> Tensor:
     return torch.where(aligned > 0, overall / aligned, 0)
 
 
-def resampled_means(values: Tensor, person: Tensor, seed: int = 0) -> Tensor:
-    """(B, C) means of (N, C) per-probe values, with people drawn with replacement.
-
-    The draws depend on the seed and the people alone, so two recognizers' results are paired.
-    """
-    _, person = person.unique(return_inverse=True)
-    people, generator = int(person.max()) + 1, torch.Generator().manual_seed(seed)
-    columns = torch.cat([values.double(), torch.ones(len(values), 1)], 1)
-    sums = columns.new_zeros(people, columns.shape[1]).index_add_(0, person, columns)
-    totals = []
-    for count in torch.arange(_RESAMPLES).split(max(1, 2**20 // people)):
-        draws = torch.randint(people, (len(count), people), generator=generator)
-        totals.append(sums.new_zeros(draws.shape).scatter_add_(1, draws, sums.new_ones(1).expand(draws.shape)) @ sums)
-    total = torch.cat(totals)
-    return total[:, :-1] / total[:, -1:]
-
-
-def interval(resampled: Tensor) -> tuple[Tensor, Tensor]:
-    """The 95% percentile interval along the first dimension."""
-    ordered = resampled.sort(0).values
-    return ordered[len(ordered) // 40], ordered[-1 - len(ordered) // 40]
+def robustness_gain(overall: Tensor, aligned: Tensor, their_overall: Tensor, their_aligned: Tensor) -> Tensor:
+    """One recognizer's R minus another's."""
+    return robustness(overall, aligned) - robustness(their_overall, their_aligned)
 
 
 def _sorted(scores: Any) -> Tensor:

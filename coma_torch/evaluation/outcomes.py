@@ -11,6 +11,9 @@ from torch import Tensor
 from coma_torch.errors import InputError, require
 from coma_torch.evaluation.axes import Axis, distinct_settings
 from coma_torch.evaluation.metrics import WORST_RANK, overall_rate
+from coma_torch.evaluation.privacy import public_notes
+
+_ERROR_MODELS = ("jitter", "ring", "measured")  # the drawn axes, in a file that does not list its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,13 @@ class Outcomes:
         )
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """As a JSON header and named tensors."""
-        header = {"name": self.name, "facts": self.facts, "axes": [[axis.name, axis.rule] for axis in self.axes]}
+        """As a JSON header and named tensors, which name no person and no file."""
+        header = {
+            "name": self.name,
+            "facts": self.facts | {"notes": public_notes(self.facts["notes"])},
+            "axes": [[axis.name, axis.rule] for axis in self.axes],
+            "drawn": [axis.name for axis in self.axes if axis.drawn],
+        }
         tensors = {f"measure.{name}": tensor for name, tensor in self.measures.items()}
         for i, axis in enumerate(self.axes):
             tensors |= {f"offsets.{i}": axis.offsets, f"deviations.{i}": axis.deviations}
@@ -75,8 +83,9 @@ class Outcomes:
     @staticmethod
     def unpack(header: dict[str, Any], tensors: dict[str, Tensor]) -> "Outcomes":
         """Undo `pack`."""
+        drawn = header.get("drawn", _ERROR_MODELS)
         axes = [
-            Axis(name, rule, tensors[f"offsets.{i}"], tensors[f"deviations.{i}"])
+            Axis(name, rule, tensors[f"offsets.{i}"], tensors[f"deviations.{i}"], name in drawn)
             for i, (name, rule) in enumerate(header["axes"])
         ]
         measures = {name.removeprefix("measure."): t for name, t in tensors.items() if name.startswith("measure.")}

@@ -26,17 +26,11 @@ class Scene:
     Attributes:
         faces: With their true eyes and rough boxes. A box is NaN where there is none.
         row: (M,) the row of the original faces that each draw shows.
-        scale: (M,) by which it was shrunk.
     """
 
     faces: Faces
     row: Tensor
-    scale: Tensor
     detection_ms: float
-
-    def placed(self, eyes: Tensor) -> Tensor:
-        """(M, 2, 2) where the (N, 2, 2) eyes of the original images lie in this scene."""
-        return resize_points(eyes[self.row], self.scale[:, None, None])
 
 
 def matching_eyes(faces: Faces, listed: Faces) -> Tensor:
@@ -85,7 +79,7 @@ def make_scene(
         ms = 1000 * (time.perf_counter() - start) / len(row)
     elif boxes == "simulated":
         drawn = replace(drawn, boxes=rough_boxes(drawn.eyes, dice))
-    return Scene(drawn, row, scale, ms)
+    return Scene(drawn, row, ms)
 
 
 def make_scenes(

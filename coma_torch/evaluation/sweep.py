@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ from coma_torch.evaluation.outcomes import Outcomes
 from coma_torch.evaluation.pictures import border_share, crops_of, mean_faces
 from coma_torch.evaluation.protocol import Protocol, prepare
 from coma_torch.evaluation.result import SweepResult, distinct_names
+from coma_torch.evaluation.widths import checked_widths, own_width, reachable_widths
 from coma_torch.files import PathLike
-from coma_torch.geometry.frames import eye_distance
 from coma_torch.limits import MAX_OUTCOMES
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.embedder import Embedder
@@ -64,12 +65,14 @@ def sweep(
         scores: Keep exact ranks, scores and drift. By default they are kept for an `Embedder`, and where
             another argument needs them. Without them a linear recognizer sweeps faster.
         budget: Also sweep eye errors of growing size, for the tolerance budget.
-        widths: Repeat that with the probes shrunk to these face widths, by the distance protocol.
+        widths: Repeat that with the probes shrunk to these face widths, by the distance protocol. A width above the
+            probes' own median is cut to that.
         sample: Score only this many probes, drawn with the seed.
         show_faces: Keep crops of the probes that suffer most, for the report.
         checkpoint: A folder for finished chunks. A second call with the same inputs goes on from them.
     """
     models = _named(model)
+    widths = checked_widths(widths)
     chosen = ([] if offsets is None else [given_axis(offsets)]) + list(axes or [])
     chosen = chosen or paper_axes()
     if budget or len(widths):
@@ -78,9 +81,12 @@ def sweep(
         axis.weights(sigma)
     require(1 <= rank < WORST_RANK, f"The rank is {rank}. It must lie in 1..{WORST_RANK - 1}.")
     require(far is None or 0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
-    require(all(4 <= width <= 10_000 for width in widths), "Face widths are in pixels, from 4 up.")
     settings = distinct_settings(chosen)[0]
-    size = len(settings) * min(len(probe or ()), sample or MAX_OUTCOMES)
+    probes = len(gallery.same) if isinstance(gallery, Pairs) else len(probe or ())
+    if sample is not None:
+        require(isinstance(sample, Integral) and sample >= 1, f"The sample is {sample}. Give one probe or more.")
+        probes = min(probes, sample)
+    size = probes * (len(settings) + len(widths) * len(chosen[-1].offsets))  # with widths, the last axis is the rings
     require(size <= MAX_OUTCOMES, f"{size:,} probe-settings are past the limit of {MAX_OUTCOMES:,}. Sample the probes.")
 
     first = next(iter(models.values()))
@@ -90,6 +96,8 @@ def sweep(
         protocol.task == "identification" or not (budget or len(widths)),
         "The tolerance budget needs a gallery and probes.",
     )
+    widths, width_notes = reachable_widths(widths, protocol.probe)
+    protocol = replace(protocol, probe=protocol.probe.noting(*width_notes))
     needed = rank > 1 or far is not None or protocol.task != "identification"
     trials = protocol.impostors(len(settings), seed).numel() + int((~protocol.same).sum())
     require(
@@ -109,7 +117,7 @@ def sweep(
             rings = replace(job, settings=distinct_settings(chosen[-1:])[0], detailed=False)
             by_width = [_measure(rings, protocol, name, width, seed, checkpoint, progress)["rank"] for width in widths]
             measures["rank_by_width"] = torch.stack(by_width)
-        facts = _facts(job, protocol) | {"widths": [float(width) for width in widths]}
+        facts = _facts(job, protocol) | {"widths": widths}
         runs.append(Outcomes(name, chosen, facts, measures | _extras(job, protocol, measures, show_faces)))
     return SweepResult(runs, sigma, rank, far, seed)
 
@@ -166,7 +174,7 @@ def _facts(job: Job, protocol: Protocol) -> dict[str, Any]:
         "probe_set": checksum(
             "", {"probes": protocol.probe.fingerprints()[:, 0], "own": protocol.own, "gallery": against}
         ),
-        "face_width": 2 * float(eye_distance(probe.eyes).median()),
+        "face_width": own_width(probe),
         "border_share": border_share(probe, job.recognizer.template, job.settings),
         "notes": list(dict.fromkeys(job.recognizer.notes + protocol.notes)),
     }

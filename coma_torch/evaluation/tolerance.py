@@ -10,7 +10,7 @@ from coma_torch.evaluation.outcomes import Outcomes
 from coma_torch.evaluation.tables import Row
 from coma_torch.geometry.frames import EYE_DISTANCE, eye_error
 
-_TYPICAL_ERROR = 0.05  # assumed where the sweep measured no aligner
+_TYPICAL_ERROR = 0.05  # assumed at simulated widths, where no aligner's error is known
 
 
 def _rings(run: Outcomes) -> Axis | None:
@@ -34,9 +34,10 @@ def tolerance_rows(run: Outcomes) -> Iterator[Row]:
     """Rank-1 by face width and eye error. The first width is the probes' own median."""
     if rings := _rings(run):
         errors, curves = _curves(run, rings)
+        own = run.facts["face_width"]
         for width, rates in curves.items():
             for error, rate in zip(errors.tolist(), rates.tolist(), strict=True):
-                where = {"width": width or run.facts["face_width"], "simulated": width is not None, "eye_error": error}
+                where = {"width": min(width or own, own), "simulated": width is not None, "eye_error": error}
                 yield {"recognizer": run.name, **where, "rank1": rate, "gallery_size": run.facts["people"]}
 
 
@@ -66,19 +67,32 @@ def budget_sentences(run: Outcomes) -> list[str]:
             else f"has not lost {words} at {errors[-1]:.0%}, the largest error tried"
         )
     sentences = [f"{run.name} {clauses[0]}, and {clauses[1]}."]
+    sentences += _width_sentences(run, errors, curves)
     measured = next((axis for axis in run.axes if axis.name == "measured"), None)
-    error = float(eye_error(measured.offsets).mean()) if measured else _TYPICAL_ERROR
-    larger: float | None = None
-    for width in sorted(run.facts["widths"], reverse=True):
-        if width < run.facts["face_width"]:
-            now, closer = (float(np.interp(error, errors, curves[w])) for w in (width, larger))
-            by_marks, by_size = 100 * (curves[width][0] - now), 100 * (closer - now)
-            verdict = "better landmarks gain more" if by_marks > by_size else "a larger face gains more"
-            sentences.append(
-                f"At {width:g} px and {'the measured' if measured else 'an assumed'} eye error of {error:.1%}, "
-                f"{verdict if max(by_marks, by_size) >= 0.5 else 'neither gains much'}: "
-                f"{by_marks:+.1f} points from perfect eyes, "
-                f"and {by_size:+.1f} from a face of {larger or run.facts['face_width']:.0f} px."
-            )
-            larger = width
+    if measured and run.facts["widths"]:
+        sentences.append(
+            f"The measured eye error of {float(eye_error(measured.offsets).mean()):.1%} holds for the faces as they "
+            "are. Those eyes were not found again in the shrunk faces, so it says nothing about other widths."
+        )
     return sentences
+
+
+def _width_sentences(run: Outcomes, errors: np.ndarray, curves: dict[float | None, np.ndarray]) -> Iterator[str]:
+    """For each width below the faces' own: whether better eyes or the next larger width would gain more."""
+    own = run.facts["face_width"]
+    larger: float | None = None
+    for width in sorted((width for width in run.facts["widths"] if width < own), reverse=True):
+        now = float(np.interp(_TYPICAL_ERROR, errors, curves[width]))
+        by_marks = 100 * (curves[width][0] - now)
+        by_size = 100 * (float(np.interp(_TYPICAL_ERROR, errors, curves[larger])) - now)
+        if max(by_marks, by_size) < 0.5:
+            verdict = "neither gains much"
+        elif by_marks > by_size:
+            verdict = "better landmarks gain more"
+        else:
+            verdict = "a larger face gains more"
+        yield (
+            f"At {width:g} px and an assumed eye error of {_TYPICAL_ERROR:.1%}, {verdict}: "
+            f"{by_marks:+.1f} points from perfect eyes, and {by_size:+.1f} from a face of {larger or own:.0f} px."
+        )
+        larger = width

@@ -1,11 +1,12 @@
 """Models of the error in the eyes. Offsets are (..., 2, 2), indexed [eye, xy], in 1/28 of the eye distance."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.errors import InputError, require
@@ -16,7 +17,7 @@ AXES = ("translation", "rotation", "scale")
 
 
 def as_offsets(offsets: Any) -> Tensor:
-    """Checked (S, 2, 2) or (S, 5, 2) float32 offsets on the CPU."""
+    """Checked (S, 2, 2) or (S, 5, 2) float32 offsets on the CPU. A nose and mouth that are NaN follow the eyes."""
     try:
         offsets = torch.as_tensor(offsets).detach()
     except (TypeError, ValueError, RuntimeError) as error:
@@ -27,13 +28,19 @@ def as_offsets(offsets: Any) -> Tensor:
     )
     require(len(offsets) <= MAX_SETTINGS, f"{len(offsets):,} settings are past the limit of {MAX_SETTINGS:,}.")
     offsets = offsets.float().cpu()
-    require(
-        (offsets.abs() <= MAX_OFFSET).all(), f"Offsets must be finite and at most {MAX_OFFSET:g}, one eye distance."
-    )
+    following = offsets[:, 2:].isnan().flatten(1).all(1)
+    in_reach = (offsets[:, :2].abs() <= MAX_OFFSET).all() and (offsets[~following].abs() <= MAX_OFFSET).all()
+    require(in_reach, f"Offsets must be finite and at most {MAX_OFFSET:g}, one eye distance.")
     gap = offsets[:, 1] - offsets[:, 0] + torch.tensor([EYE_DISTANCE, 0])
     meeting = (gap.norm(dim=1) < 1).nonzero()[:, 0].tolist()
     require(not meeting, f"The offsets at index {meeting[:5]} put both eyes on one point.")
     return offsets
+
+
+def join_offsets(parts: Sequence[Tensor]) -> Tensor:
+    """(S, K, 2) offsets, one part after another. Where only some have five marks, the others get NaN for three."""
+    marks = max(part.shape[1] for part in parts)
+    return torch.cat([F.pad(part, (0, 0, 0, marks - part.shape[1]), value=torch.nan) for part in parts])
 
 
 def axis_offsets(axis: str, deviations: Tensor) -> Tensor:
@@ -65,6 +72,11 @@ class ErrorModel(Protocol):
         ...
 
 
+def _eyes_first(draw: Callable[[int], Tensor], marks: int) -> Tensor:
+    """Draw for the eyes, then for any other marks, so that a seed moves the eyes alike on two marks and on five."""
+    return torch.cat([draw(2), draw(marks - 2)], 1)
+
+
 @dataclass(frozen=True)
 class Jitter:
     """Every mark moves on its own, by a Gaussian of this sigma on each axis."""
@@ -78,7 +90,7 @@ class Jitter:
         )
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
-        return torch.randn(count, marks, 2, generator=generator) * self.sigma
+        return _eyes_first(lambda some: torch.randn(count, some, 2, generator=generator), marks) * self.sigma
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,7 @@ class Ring:
         )
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
-        angle = torch.rand(count, marks, generator=generator) * (2 * math.pi)
+        angle = _eyes_first(lambda some: torch.rand(count, some, generator=generator), marks) * (2 * math.pi)
         return torch.stack([angle.cos(), angle.sin()], -1) * self.radius
 
 
@@ -104,9 +116,20 @@ class Measured:
     offsets: Tensor
 
     @staticmethod
-    def between(true_eyes: Tensor, found_eyes: Tensor) -> "Measured":
-        """From (N, 2, 2) pairs of marks. An error past one eye distance is cut to that."""
-        return Measured(offsets_between(true_eyes, found_eyes).clamp(-MAX_OFFSET, MAX_OFFSET))
+    def between(true_eyes: Any, found_eyes: Any) -> "Measured":
+        """From the eyes among (N, 2, 2) or (N, 5, 2) marks.
+
+        Faces whose eyes are NaN on either side are left out. An error past one eye distance is cut to that.
+        """
+        true, found = (torch.as_tensor(eyes).detach().float().cpu() for eyes in (true_eyes, found_eyes))
+        require(
+            all(eyes.shape[1:] in ((2, 2), (5, 2)) for eyes in (true, found)) and len(true) == len(found),
+            f"Both sets of eyes must be (N, 2, 2), not {tuple(true.shape)} and {tuple(found.shape)}.",
+        )
+        offsets = offsets_between(true[:, :2], found[:, :2])
+        both = ~offsets.isnan().flatten(1).any(1)
+        require(both.any(), "No face has eyes in both sets of marks.")
+        return Measured(offsets[both].clamp(-MAX_OFFSET, MAX_OFFSET))
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
         """Draws without replacement for as long as there are any."""

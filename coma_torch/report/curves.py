@@ -9,6 +9,7 @@ from pandas import DataFrame
 
 from coma_torch.errors import require
 from coma_torch.evaluation.result import SweepResult
+from coma_torch.evaluation.widths import width_label
 from coma_torch.geometry.frames import EYE_DISTANCE
 from coma_torch.geometry.offsets import AXES
 from coma_torch.report.style import legend, line_style, panels, plain, tidy
@@ -107,10 +108,7 @@ def plot_tolerance(result: SweepResult, ax: Any = None, detached: bool = False) 
     groups = table.groupby("recognizer", sort=False)
     axes = panels(len(groups), ax, width=4.6, height=2.8, detached=detached)
     for (name, rows), panel in zip(groups, axes, strict=True):
-        labels = [
-            f"{w:.0f} px" + ("" if made else ", as given")
-            for w, made in zip(rows["width"], rows["simulated"], strict=True)
-        ]
+        labels = list(map(width_label, rows["width"].round(1), rows["simulated"]))
         grid = (
             rows.assign(width=labels)
             .pivot_table("rank1", "width", "eye_error", sort=False)

@@ -9,6 +9,7 @@ from torch import Tensor
 from coma_torch import __version__
 from coma_torch.evaluation.comparison import Comparison
 from coma_torch.evaluation.pictures import FEWEST_PEOPLE, SHOWN_DEVIATIONS
+from coma_torch.evaluation.privacy import public_notes
 from coma_torch.evaluation.result import SweepResult
 from coma_torch.geometry.offsets import AXES
 from coma_torch.report import text
@@ -55,7 +56,7 @@ def render(result: SweepResult | Comparison, figures: dict[str, Any]) -> str:
         content = {"title": "Aligners by face width", "finding": text.comparison_finding(result), "fragile_faces": {}}
         content |= {
             "tables": text.comparison_tables(result),
-            "key": "Face width is twice the eye distance. A missed face is an error.",
+            "key": "Face width is twice the eye distance. A missed face is an error. A dash is no figure.",
         }
     else:
         notes, means = text.sweep_notes(result), result.runs[0].measures["mean_faces"]
@@ -82,7 +83,7 @@ def render(result: SweepResult | Comparison, figures: dict[str, Any]) -> str:
         figures={
             _HEADINGS[name]: data_uri(figure_bytes(figure, "svg"), "image/svg+xml") for name, figure in figures.items()
         },
-        notes=[note.splitlines()[0] for note in notes],
+        notes=public_notes(notes),
         version=__version__,
         **content,
     )

@@ -134,28 +134,31 @@ def comparison_tables(comparison: Comparison) -> dict[str, DataFrame]:
         ("ms_per_face", "Time per face (ms), with detection if it was used", 1, ".2f"),
     ):
         if table[column].notna().any():
-            cells = table.assign(cell=_cells(table, column, scale, form), width=[f"{w:g} px" for w in table["width"]])
+            cells = table.assign(cell=_cells(table, column, scale, form), width=comparison.width_labels)
             wide = cells.pivot_table("cell", "aligner", "width", aggfunc="first", sort=False).fillna("-")
             tables[title] = wide.rename_axis(index="Aligner", columns=None).reset_index()
     return tables
 
 
 def comparison_finding(comparison: Comparison) -> str:
-    """The result in a sentence."""
-    table = comparison.summary()
-    rows = table[table["width"] == table["width"].min()]
+    """The result in a sentence for the smallest simulated width, and one for the images as they are."""
+    table = comparison.summary().assign(label=comparison.width_labels)
+    column = "rank1" if table["rank1"].notna().any() else "eye_error"
+    table = table.dropna(subset=column)
+    as_given = table["simulated"].eq(False)
+    parts = [rows for rows in (table[~as_given], table[as_given]) if len(rows)]
+    return " ".join(_best_and_worst(rows[rows["width"] == rows["width"].min()], column) for rows in parts)
+
+
+def _best_and_worst(rows: DataFrame, column: str) -> str:
     found = rows[rows["aligner"] != "marked"]
-    rows, by_rate = found if len(found) else rows, rows["rank1"].notna().any()
-    ordered = rows.sort_values("rank1" if by_rate else "eye_error", ascending=not by_rate).to_dict("records")
-    parts = [
-        f"{row['aligner']} with {row['rank1' if by_rate else 'eye_error']:.1%}" for row in (ordered[0], ordered[-1])
-    ]
-    what = f"rank-1 among {ordered[0]['gallery_size']:,} people" if by_rate else "eye error"
-    return (
-        f"At {ordered[0]['width']:g} px, the best {what} comes from {parts[0]}"
-        + f", and the worst from {parts[1]}" * (len(ordered) > 1)
-        + "."
-    )
+    ordered = (found if len(found) else rows).sort_values(column, ascending=column == "eye_error").to_dict("records")
+    best = ordered[0]
+    what = f"rank-1 among {best['gallery_size']:,} people" if column == "rank1" else "eye error"
+    sentence = f"At {best['label']}, the best {what} comes from {best['aligner']} with {best[column]:.1%}"
+    if len(ordered) > 1:
+        sentence += f", and the worst from {ordered[-1]['aligner']} with {ordered[-1][column]:.1%}"
+    return sentence + "."
 
 
 def as_text(tables: dict[str, DataFrame]) -> str:

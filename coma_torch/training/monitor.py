@@ -14,7 +14,7 @@ from coma_torch.errors import require
 from coma_torch.evaluation.axes import Axis, paper_axes
 from coma_torch.evaluation.metrics import overall_rate, robustness
 from coma_torch.evaluation.sweep import sweep
-from coma_torch.geometry.offsets import as_offsets
+from coma_torch.geometry.offsets import as_offsets, join_offsets
 from coma_torch.recognition.embedder import Embedder
 
 
@@ -35,7 +35,7 @@ class MisalignmentRobustness(Metric):
         super().__init__(**options)
         self.axes = list(axes or paper_axes())
         self.weights = [axis.weights(sigma).float() for axis in self.axes]
-        self.offsets = as_offsets(torch.cat([torch.zeros(1, 2, 2), *(axis.offsets[:, :2] for axis in self.axes)]))
+        self.offsets = as_offsets(join_offsets([torch.zeros(1, 2, 2), *(axis.offsets for axis in self.axes)]))
         self.add_state("sums", torch.zeros(1 + len(self.axes)), dist_reduce_fx="sum")
         self.add_state("probes", torch.zeros(()), dist_reduce_fx="sum")
 
@@ -81,6 +81,7 @@ class MisalignmentMonitor(pl.Callback):
         every: int = 1,
         **options: Any,
     ) -> None:
+        require(every >= 1, f"every is {every}. Give 1 epoch or more.")
         self.gallery, self.probe, self.embed, self.every, self.options = gallery, probe, embed, every, options
         self.metric = MisalignmentRobustness(axes, sigma, sync_on_compute=False)  # the sweep already gathers
 

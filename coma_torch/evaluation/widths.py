@@ -1,0 +1,47 @@
+"""The face widths at which a sweep or a comparison runs."""
+
+from collections.abc import Sequence
+
+from coma_torch.data.faces import Faces
+from coma_torch.errors import require
+from coma_torch.geometry.frames import eye_distance
+from coma_torch.limits import MAX_WIDTH, MAX_WIDTHS
+
+_LEAST_WIDTH = 4
+_NEAR_ENOUGH = 0.9  # of a width; a face that has this much is not counted as smaller
+
+
+def checked_widths(widths: Sequence[float] | None) -> list[float]:
+    """The widths as a list, once each."""
+    listed = [] if widths is None else list(dict.fromkeys(map(float, widths)))
+    require(len(listed) <= MAX_WIDTHS, f"{len(listed):,} face widths are past the limit of {MAX_WIDTHS}.")
+    for width in listed:
+        require(
+            _LEAST_WIDTH <= width <= MAX_WIDTH,
+            f"A face width is {width:g}. Widths are in pixels, from {_LEAST_WIDTH} up to the limit of {MAX_WIDTH:,}.",
+        )
+    return listed
+
+
+def own_width(faces: Faces) -> float:
+    """The median width of the faces that have eyes, to a tenth of a pixel."""
+    return round(2 * float(eye_distance(faces.eyes).nanmedian()), 1)
+
+
+def reachable_widths(widths: Sequence[float], faces: Faces) -> tuple[list[float], list[str]]:
+    """The widths, cut to the faces' own since no face is enlarged, and notes on those that faces fall short of."""
+    own = own_width(faces)
+    notes = []
+    if too_large := ", ".join(f"{width:g}" for width in widths if width > own):
+        notes.append(f"Faces are not enlarged, so their own median width of {own:g} px stands for {too_large} px.")
+    reachable = list(dict.fromkeys(min(width, own) for width in widths))
+    face_widths = 2 * eye_distance(faces.eyes)
+    for width in reachable:
+        if smaller := int((face_widths < _NEAR_ENOUGH * width).sum()):
+            notes.append(f"At {width:g} px, {smaller} of {len(faces)} faces are over a tenth smaller than that.")
+    return reachable, notes
+
+
+def width_label(width: float, simulated: bool) -> str:
+    """For a table or a figure."""
+    return f"{width:g} px" if simulated else f"{width:g} px, as given"
