@@ -3,10 +3,9 @@
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from coma_torch.data.filetypes import IMAGE_SUFFIXES
+from coma_torch.data.filetypes import named_as_image
 from coma_torch.errors import refuse, require
 from coma_torch.limits import MAX_BATCH_SIZE
 from coma_torch.plugins import names_object
@@ -72,7 +71,7 @@ def _unused_by_faces(a: Namespace) -> Iterator[Unused]:
     if a.faces is None:
         if a.command == "enrol":
             yield from (Unused(option, "without FACES") for option in LIST_OPTIONS)
-    elif os.path.isdir(a.faces) or Path(a.faces).suffix.lower() in IMAGE_SUFFIXES:
+    elif os.path.isdir(a.faces) or named_as_image(a.faces):
         yield Unused("images", f"on {a.faces}, which is no list")
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from coma_torch.cli.inputs import Inputs
 from coma_torch.data.filetypes import IMAGE_SUFFIXES
+from coma_torch.data.folders import MARKS_SUFFIXES
 from coma_torch.distributed import gather, is_first
 from coma_torch.errors import InputError, require
 from coma_torch.files import claim, is_leftover, is_stream
@@ -22,7 +23,7 @@ T = TypeVar("T")
 # What our readers take a file for, by its name alone.
 _READ_AS = {
     **dict.fromkeys(IMAGE_SUFFIXES, "an image"),
-    **dict.fromkeys((".eye", ".pts"), "an image's marks"),
+    **dict.fromkeys(MARKS_SUFFIXES, "an image's marks"),
     **dict.fromkeys((".onnx", ".pt2"), "an exported network"),
     ".names": "a list of FERET's",
     "identity_celeba.txt": "CelebA's identities",

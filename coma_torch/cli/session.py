@@ -24,6 +24,7 @@ from coma_torch.files import guarded
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.catalogue import load_recognizer
 
+_WITHOUT_IDENTITIES = ("align", "identify", "sheet")  # commands that work whoever is in FACES
 _NOT_INPUTS = ("out", "crops", "command", "remove")
 
 
@@ -50,7 +51,7 @@ class Session:
         self.need("faces")
         a = self.arguments
         lists = {name: getattr(a, name) for name in LIST_OPTIONS}
-        return self.other_faces(a.faces, **lists)
+        return self.other_faces(a.faces, need_identities=a.command not in _WITHOUT_IDENTITIES, **lists)
 
     def other_faces(self, source: str, **options: Any) -> Faces:
         """Any list of faces. Its images count as inputs, which are never overwritten."""
