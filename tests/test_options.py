@@ -66,7 +66,7 @@ def test_a_tilde_is_the_home_folder(configured, cli, photos, tmp_path, monkeypat
     assert paths == [f"{home}/{name}" for name in ("run", "f", "m+recrop", "p", "q")]
     cli("align", photos / "s1/1.png", "--out=~/eyes.csv", "--crops=~/crops")
     coma.save_run(coma.load_run(Path(__file__).parent / "stored/v1/sweep"), "~/run")
-    assert sorted(os.listdir(home)) == ["crops", "eyes.csv", "run"]
+    assert {"crops", "eyes.csv", "run"} <= set(os.listdir(home))  # Matplotlib may add its cache
     assert not Path("~").exists()
 
 
