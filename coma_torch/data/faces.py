@@ -7,21 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from coma_torch.data.checks import mark_problems, outside_problems
-from coma_torch.data.copies import find_copies
+from coma_torch.data.copies import find_copies, photo_numbers
 from coma_torch.data.images import as_images
 from coma_torch.data.split import seeded_split
 from coma_torch.data.store import Facts, ImageStore, Source
 from coma_torch.errors import InputError, refuse, require
-from coma_torch.fingerprints import upgrade_fingerprints
+from coma_torch.fingerprints import DIGEST, FINGERPRINT_LENGTH, PHOTO_SIZE, PLACE, SKETCH_WORDS
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
 
 SPLITS = ("train", "gallery", "probe")
 
 _BATCH_BYTES = 256 * 2**20
+_ROW_LISTS = ("sources", "identities", "splits", "groups", "origins")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,11 +92,16 @@ class Faces:
         else:
             chosen = torch.as_tensor(index)
             rows = (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).tolist()
-        lists: dict[str, Any] = {
-            name: [getattr(self, name)[i] for i in rows]
-            for name in ("sources", "identities", "splits", "groups", "origins")
-        }
+        lists: dict[str, Any] = {name: [getattr(self, name)[i] for i in rows] for name in _ROW_LISTS}
         return replace(self, marks=self.marks[rows], boxes=self.boxes[rows], **lists)
+
+    def followed_by(self, other: "Faces") -> "Faces":
+        """These rows and then the other's, with the notes of both."""
+        lists: dict[str, Any] = {name: getattr(self, name) + getattr(other, name) for name in _ROW_LISTS}
+        marks = torch.full((len(self) + len(other), max(self.marks.shape[1], other.marks.shape[1]), 2), torch.nan)
+        marks[: len(self), : self.marks.shape[1]] = self.marks
+        marks[len(self) :, : other.marks.shape[1]] = other.marks
+        return replace(self, marks=marks, boxes=torch.cat([self.boxes, other.boxes]), **lists).noting(*other.notes)
 
     @property
     def eyes(self) -> Tensor:
@@ -140,8 +147,10 @@ class Faces:
             return self
         self.require_identities("listed")
         names = [s.name if isinstance(s, Path) else "" for s in self.sources]
-        digests = [facts.digest for facts in self.inspect()]
-        rows, sides = seeded_split(self.identities, names, self.groups, digests, self.seed)
+        fingerprints = self.fingerprints()
+        digests = fingerprints[:, DIGEST].tolist()
+        photos = photo_numbers(fingerprints).tolist()
+        rows, sides = seeded_split(self.identities, names, self.groups, digests, photos, self.seed)
         counts = ", ".join(f"{sides.count(side)} {side}" for side in SPLITS)
         return replace(self[rows], splits=sides).noting(
             f"No split was given, so one was made with seed {self.seed}: {counts}."
@@ -179,11 +188,18 @@ class Faces:
         return [f for f in found if isinstance(f, Facts)]
 
     def fingerprints(self) -> Tensor:
-        """(N, FINGERPRINT_LENGTH) int64: the image's digest, then mid-eyes and the eye distance (0 where unknown)."""
+        """(N, FINGERPRINT_LENGTH) int64 hashes of each photo, with the face's place in it. `find_copies` reads them."""
+        facts = self.inspect()
         eyes = torch.where(self.marked[:, None, None], self.eyes, eyes_from_boxes(self.boxes))
-        place = torch.cat([eyes.mean(1), eye_distance(eyes)[:, None]], 1).nan_to_num(0).round().long()
-        digests = torch.tensor([f.digest for f in self.inspect()], dtype=torch.long)
-        return upgrade_fingerprints(torch.cat([digests[:, None], place], 1))
+        place = torch.cat([eyes.mean(1), eye_distance(eyes)[:, None]], 1)
+        table = np.zeros((len(self), FINGERPRINT_LENGTH), np.int64)
+        if facts:
+            table[:, DIGEST] = [image.digest for image in facts]
+            table[:, PLACE] = place.nan_to_num(0).round().numpy()
+            table[:, PHOTO_SIZE] = [(image.width, image.height) for image in facts]
+            sketches = b"".join(image.sketch for image in facts)
+            table[:, SKETCH_WORDS] = np.frombuffer(sketches, "<i8").reshape(len(self), -1)
+        return torch.from_numpy(table)
 
     def rough_boxes(self) -> Tensor:
         """(N, 4) each row's box, else the one that its eyes imply, else NaN."""
@@ -215,5 +231,5 @@ class Faces:
 
 
 def seen_before(fingerprints: Tensor, earlier: Tensor) -> Tensor:
-    """(N,) whether each face is among the earlier ones: the same image, and not another face in it."""
+    """(N,) whether each face is among the earlier ones: in a copy of its photo, and not another face in it."""
     return find_copies(fingerprints, earlier) >= 0

@@ -6,14 +6,20 @@ from collections.abc import Hashable, Sequence
 
 
 def seeded_split(
-    identities: Sequence[str], names: Sequence[str], groups: Sequence[str], digests: Sequence[int], seed: int
+    identities: Sequence[str],
+    names: Sequence[str],
+    groups: Sequence[str],
+    digests: Sequence[int],
+    photos: Sequence[int],
+    seed: int,
 ) -> tuple[list[int], list[str]]:
     """Rows and their sides. Half of each person's images train, one of those enrols, and the rest probe.
 
-    Rows tied by a group or by equal pixels move as one. The draw depends on identities and file names, and
-    not on the order of rows or on their marks, so a folder and its manifest split alike.
+    Rows of one group, or with one number in `photos`, move as one. The draw depends on identities and file names
+    (digests, where there is no file), and not on the order of rows or on their marks. So a folder and its
+    manifest split alike.
     """
-    unit = _tie_rows([[("image", d), *([("group", g)] if g else [])] for d, g in zip(digests, groups, strict=True)])
+    unit = _tie_rows([[photo, group] if group else [photo] for photo, group in zip(photos, groups, strict=True)])
 
     def lot(row: int) -> bytes:
         return hashlib.sha256(repr((seed, identities[row], names[row] or digests[row])).encode()).digest()

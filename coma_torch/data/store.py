@@ -1,5 +1,6 @@
 """Decoding in threads, and the facts about each image."""
 
+import builtins
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from coma_torch.data.cache import PixelCache
 from coma_torch.data.images import read_pixels
+from coma_torch.data.sketch import sketch
 from coma_torch.errors import InputError
 
 Source = Path | Tensor
@@ -19,12 +21,16 @@ T = TypeVar("T")
 
 
 class Facts(NamedTuple):
-    """What one look at an image tells. The digest is of pixels, so a renamed or re-wrapped copy has the same."""
+    """What one look at an image tells.
+
+    The digest is of pixels, so a renamed or re-wrapped copy has the same. The sketch is near for a resized one too.
+    """
 
     width: int
     height: int
     bytes: int
     digest: int
+    sketch: builtins.bytes
 
 
 class ImageStore:
@@ -72,7 +78,8 @@ def _facts(pixels: np.ndarray) -> Facts:
     channels, height, width = pixels.shape
     green = pixels[channels // 2]  # which a grey image saved as RGB shares with its original
     levels = green if green.dtype == np.uint8 else (green * 255).round().clip(0, 255).astype(np.uint8)
-    return Facts(width, height, pixels.nbytes, int.from_bytes(hashlib.sha256(levels.tobytes()).digest()[:7], "big"))
+    digest = int.from_bytes(hashlib.sha256(levels.tobytes()).digest()[:7], "big")
+    return Facts(width, height, pixels.nbytes, digest, sketch(pixels))
 
 
 def _in_threads(function: Callable[[Path], T], sources: Sequence[Path]) -> list[T]:
