@@ -1,6 +1,7 @@
 """`Faces`: a lazy list of images with their identities, marks, boxes and split."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from torch import Tensor
 from coma_torch.data.checks import mark_problems, outside_problems
 from coma_torch.data.copies import find_copies, photo_numbers
 from coma_torch.data.images import as_images
+from coma_torch.data.names import case_problems, clean_name
 from coma_torch.data.split import seeded_split
 from coma_torch.data.store import Facts, ImageStore, Source
 from coma_torch.errors import InputError, refuse, require
@@ -61,24 +63,23 @@ class Faces:
     def from_images(
         images: Any, identities: Any = None, eyes: Any = None, boxes: Any = None, splits: Any = None, groups: Any = None
     ) -> "Faces":
-        """Faces from images in memory. `eyes` is (N, 2, 2), (N, 5, 2), or one (2, 2) pair for all."""
+        """Faces from images in memory, or from one image.
+
+        Args:
+            identities: A name per image, or one for all. So too `splits` and `groups`.
+            eyes: (N, 2, 2) or (N, 5, 2), or one face's marks for all.
+            boxes: (N, 4), or one box for all.
+        """
         sources: list[Source] = list(as_images(images))
-        n = len(sources)
-
-        def texts(values: Any, name: str) -> list[str]:
-            plain = [""] * n if values is None else values.tolist() if hasattr(values, "tolist") else list(values)
-            require(len(plain) == n, f"There are {n} images, but {len(plain)} {name}.")
-            return ["" if value is None else str(value) for value in plain]
-
-        marks = torch.full((n, 2, 2), torch.nan) if eyes is None else torch.as_tensor(eyes).detach().float().cpu()
-        marks = marks.expand(n, 2, 2).clone() if marks.shape == (2, 2) else marks
-        boxes = torch.full((n, 4), torch.nan) if boxes is None else torch.as_tensor(boxes).detach().float().cpu()
-        require(marks.shape in ((n, 2, 2), (n, 5, 2)), f"eyes must be ({n}, 2, 2), not {tuple(marks.shape)}.")
-        require(boxes.shape == (n, 4), f"boxes must be ({n}, 4), not {tuple(boxes.shape)}.")
-        sides, origins = texts(splits, "splits"), [f"Image {i}" for i in range(n)]
+        count = len(sources)
+        origins = [f"Image {i}" for i in range(count)]
+        marks = _numbers_per_image(eyes, count, "eyes", [(2, 2), (5, 2)])
+        boxes = _numbers_per_image(boxes, count, "boxes", [(4,)])
+        names = [clean_name(name) for name in _text_per_image(identities, count, "identities")]
+        sides = _text_per_image(splits, count, "splits")
         require(splits is None or set(sides) <= set(SPLITS), f"Each split must be one of {', '.join(SPLITS)}.")
-        refuse(mark_problems(marks, boxes, origins))
-        return Faces(sources, texts(identities, "identities"), marks, boxes, sides, texts(groups, "groups"), origins)
+        refuse(mark_problems(marks, boxes, origins) + case_problems(names, origins))
+        return Faces(sources, names, marks, boxes, sides, _text_per_image(groups, count, "groups"), origins)
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -228,6 +229,30 @@ class Faces:
                 if i + 1 < len(chunks):
                     ahead = pool.submit(self.store.images, self.sources[chunks[i + 1]])
                 yield chunk, images
+
+
+def _text_per_image(values: Any, count: int, name: str) -> list[str]:
+    """Text for each image, which is empty where the value is None or NaN."""
+    plain = values.tolist() if hasattr(values, "tolist") else values
+    listed = list(plain) if isinstance(plain, Iterable) and not isinstance(plain, str) else [plain] * count
+    require(len(listed) == count, f"There are {count} images, but {len(listed)} {name}.")
+    return ["" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value) for value in listed]
+
+
+def _numbers_per_image(values: Any, count: int, name: str, shapes: Sequence[tuple[int, ...]]) -> Tensor:
+    """(count, *shape) for one of the shapes. Without values, it is NaN in the first shape."""
+    if values is None:
+        return torch.full((count, *shapes[0]), torch.nan)
+    expected = " or ".join(str((count, *shape)) for shape in shapes)
+    try:
+        numbers = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers of the shape {expected}.") from None
+    if numbers.shape in shapes:
+        numbers = numbers.expand(count, *numbers.shape).clone()
+    fits = numbers.shape[1:] in shapes and len(numbers) == count
+    require(fits, f"{name} must be {expected}, not {tuple(numbers.shape)}.")
+    return numbers.float().cpu()
 
 
 def seen_before(fingerprints: Tensor, earlier: Tensor) -> Tensor:

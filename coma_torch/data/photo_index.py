@@ -19,7 +19,7 @@ from coma_torch.data.sketch import (
 _JPEG_FLOOR = 0.22  # a block's mean is rounded, however large the cell
 _JPEG_PER_PIXEL = 2.4  # over the pitch
 _RECOMPRESSED = 0.12  # times the contrast, over the pitch. This admits WebP, and JPEG down to a quality of about 40.
-_RESIZED = 0.6  # the same. Nearest-neighbour halving moves a photo by a quarter of a pixel.
+_RESIZED = 0.75  # the same. Nearest-neighbour halving moves a photo by a quarter of a pixel.
 _MOST_OF_CONTRAST = 0.115  # the nearest two photos of one ORL sitting differ by about this much
 _ROUNDING = 0.6 * COARSE_STEP  # of the stored sums
 

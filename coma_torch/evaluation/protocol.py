@@ -174,10 +174,9 @@ def _pairs_with_eyes(protocol: Protocol, device: torch.device, progress: bool) -
     gallery = faces[sides[0, usable]]
     probe = faces[sides[1]]
     if not usable.all():
-        faceless = [faces.origins[row] for row in (~faces.marked).nonzero()[:_NAMED_ROWS, 0].tolist()]
         note = f"{int((~usable).sum())} of {len(usable)} pairs lack a face on one side, and are never accepted."
         probe = replace(probe, marks=probe.marks.masked_fill(~usable[:, None, None], torch.nan))
-        probe = probe.noting(note + "\n" + "; ".join(faceless))
+        probe = probe.noting(note)
     own = (usable.cumsum(0) - 1).clamp(min=0)
     return Protocol("pairs", gallery, probe, torch.arange(len(gallery)), own, protocol.same)
 
