@@ -161,7 +161,7 @@ def test_a_probe_with_no_face_is_a_miss(few, fisher):
 
 def test_degenerate_training_sets(few):
     one_person = few[few.labels(few.people) == 0]
-    copies = coma.Faces.from_images([few.images()[0]] * 4, "aabb", few.eyes[0])
+    copies = coma.Faces.from_images([few.images()[0]] * 4, list("aabb"), few.eyes[0])
     for call, cause in (
         (lambda: coma.Fisherface().fit(one_person.train), "two people"),
         (lambda: coma.EFisherface().fit(copies), "look the same"),
