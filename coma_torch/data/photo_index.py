@@ -125,7 +125,7 @@ class _Photos:
 
 def _difference(sums: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """(M, S) signed steps, the short way round."""
-    return (sums[one] - sums[other]).view(np.int8)
+    return (sums.take(one, 0) - sums.take(other, 0)).view(np.int8)
 
 
 def _rms(steps: np.ndarray) -> np.ndarray:
