@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -102,7 +103,9 @@ def test_a_sweep_shards(torchrun, orl, manifest, cli, tmp_path):
 
 def test_alignment_shards_and_net_trains_under_ddp(manifest, cli, tmp_path):
     faces = coma.load_faces(manifest)
-    coma.write_manifest("many.csv", faces[list(range(len(faces))) * 3])
+    many = faces[list(range(len(faces))) * 3]
+    apart = torch.linspace(0, 1, len(many))[:, None, None]  # equal rows would be aligned once, and fill one chunk
+    coma.write_manifest("many.csv", replace(many, marks=many.marks + apart))
     cli("align", "many.csv", "--out", "alone.csv")
     launch(tmp_path, "-m", "coma_torch", "align", "many.csv", "--out", "shared.csv", "--device", "cpu", "--devices", 2)
     pd.testing.assert_frame_equal(pd.read_csv("shared.csv"), pd.read_csv("alone.csv"), atol=0.02)

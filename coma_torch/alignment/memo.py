@@ -9,6 +9,7 @@ from torch import Tensor
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.store import ImageStore, Source
+from coma_torch.distributed import gather
 
 Key = tuple[Source, bytes]
 Job = Callable[[Faces, torch.device], tuple[Tensor, ...]]
@@ -37,11 +38,14 @@ def once_per_face(name: str, job: Job, faces: Faces, device: torch.device) -> li
     results = _RESULTS.setdefault(faces.store, {}).setdefault(name, _Results())
     keys = face_keys(faces)
     new = {key: row for row, key in enumerate(keys) if key not in results.position}
-    if new:
-        columns = job(faces[list(new.values())], device)
+    # A process may have seen more than the others, outside `across_processes`, and all must run the job alike.
+    rows = sorted({row for of_process in gather([list(new.values())]) for row in of_process})
+    if rows:
+        columns = job(faces[rows], device)
         if results.columns:
             columns = tuple(map(torch.cat, zip(results.columns, columns, strict=True)))
+        first = len(columns[0]) - len(rows)
         results.columns = columns
-        results.position |= {key: position for position, key in enumerate(new, len(results.position))}
+        results.position |= {keys[row]: position for position, row in enumerate(rows, first)}
     positions = torch.tensor([results.position[key] for key in keys])
     return [column[positions] for column in results.columns]
