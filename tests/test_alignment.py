@@ -9,9 +9,19 @@ import coma_torch as coma
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import rough_boxes
 from coma_torch.evaluation.scenes import make_scene
-from coma_torch.geometry.frames import boxes_from_eyes, eye_error, offsets_between, resize_points, transform
+from coma_torch.geometry.frames import (
+    boxes_from_eyes,
+    eye_distance,
+    eye_error,
+    eyes_from_boxes,
+    offsets_between,
+    resize_points,
+    transform,
+)
 from coma_torch.model import WEIGHTS
 from coma_torch.training.clutter import sample_pictures
+
+MOST_ERROR = {"net": 0.025, "mct": 0.045, "mct-exhaustive": 0.055, "haar": 0.115, "edge": 0.13, "none": 0.16}
 
 
 def error(truth, found):
@@ -19,16 +29,17 @@ def error(truth, found):
 
 
 @pytest.fixture(scope="module")
-def shots(orl):
-    return orl.gallery.images(), rough_boxes(orl.gallery.eyes, Dice(0)), orl.gallery.eyes
+def shots(labelled):
+    return labelled.images(), rough_boxes(labelled.eyes, Dice(0)), labelled.eyes
 
 
-@pytest.mark.parametrize("name", ["net", "mct", "mct-exhaustive", "haar", "edge", "none"])
+@pytest.mark.parametrize("name", MOST_ERROR)
 def test_the_contract(name, shots, device, tmp_path):
     (images, boxes, truth), aligner = shots, coma.load_aligner(name, device)
     found = aligner.align(images, boxes)
     assert found.eyes.shape == (40, 2, 2) and ((found.confidence >= 0) & (found.confidence <= 1)).all()
-    assert error(truth, found.eyes) < {"net": 0.015, "mct": 0.04, "mct-exhaustive": 0.05, "none": 0.16}.get(name, 0.115)
+    assert error(truth, found.eyes) < MOST_ERROR[name]
+    assert name == "none" or MOST_ERROR[name] < error(truth, eyes_from_boxes(boxes))
     as_arrays = [np.stack([image[0].numpy()] * 3, -1) / 255 for image in images[5:8]]
     for some in (as_arrays, torch.stack(images[5:8])):
         assert error(found.eyes[5:8].cpu(), aligner.align(some, boxes[5:8].numpy()).eyes) < 0.01
@@ -39,10 +50,41 @@ def test_the_contract(name, shots, device, tmp_path):
     assert aligner.align([torch.zeros(1, 5, 4)], [[-20, 1, 30, 30]]).eyes.isfinite().all()
 
 
+@pytest.mark.parametrize(("name", "most_scale_error"), [("net", 0.02), ("mct", 0.06)])  # mct's eyes lie a little inward
+def test_eyes_are_found_on_the_pupils_without_bias(name, most_scale_error, shots, device):
+    images, boxes, truth = shots
+    found = coma.load_aligner(name, device).align(images, boxes).eyes.cpu()
+    assert (found - truth).mean((0, 1)).abs().max() < 0.3  # pixels
+    assert (eye_distance(found) / eye_distance(truth)).mean() == pytest.approx(1, abs=most_scale_error)
+
+
+@pytest.mark.parametrize("name", ["net", "mct"])
+@pytest.mark.parametrize("warp", [(0, 1, True), (12, 0.8, False), (-12, 1.7, False), (0, 3, False)])
+def test_eyes_follow_a_known_warp(name, warp, shots, device):
+    """This needs no labels, so it sees finer errors than they can. A bias of half a pixel does not follow a warp."""
+    images, boxes, truth = shots
+    roll_deg, scale, mirrored = warp
+    matrix = cv2.getRotationMatrix2D((0, 0), roll_deg, scale) + np.array([[0, 0, 30.3], [0, 0, 40.6]])
+    if mirrored:
+        matrix[0] = (-1, 0, 120)
+    side = round(200 * scale)
+    warped = [cv2.warpAffine(i[0].numpy(), matrix, (side, side), borderMode=cv2.BORDER_REPLICATE) for i in images]
+
+    def moved(eyes):
+        eyes = transform(torch.tensor(matrix).float(), eyes.cpu())
+        return eyes.flip(1) if mirrored else eyes
+
+    aligner = coma.load_aligner(name, device)
+    expected = moved(aligner.align(images, boxes).eyes)
+    found = aligner.align(warped, boxes_from_eyes(moved(truth))).eyes.cpu()
+    assert error(expected, found) < 0.02
+    assert (found - expected).mean((0, 1)).abs().max() / scale < 0.25  # pixels of the original
+
+
 @pytest.mark.parametrize("name", ["net", "mct"])
 @pytest.mark.parametrize(("width", "limit"), [(28, 0.045), (13, 0.065), (10, 0.09)])
-def test_small_faces_are_aligned_without_bias(name, width, limit, orl, device):
-    scene = make_scene(orl.gallery, width, 2, "simulated", None, 0).faces
+def test_small_faces_are_aligned_without_bias(name, width, limit, labelled, device):
+    scene = make_scene(labelled, width, 2, "simulated", None, 0).faces
     found = coma.load_aligner(name, device).align(scene.images(), scene.boxes).eyes.cpu()
     assert error(scene.eyes, found) < limit
     assert offsets_between(scene.eyes, found).mean((0, 1)).abs().max() / 28 < 0.025  # half a pixel at 13 px is 0.077
@@ -88,9 +130,9 @@ def test_both_aligners_ship_in_under_5_mb():
 
 
 @pytest.mark.parametrize("width", [53, 28, 14])
-def test_the_detector_finds_a_group_in_clutter(width, orl, device):
+def test_the_detector_finds_a_group_in_clutter(width, labelled, device):
     scene, frame = (
-        make_scene(orl.gallery[:12], width, 1, "simulated", None, 0).faces,
+        make_scene(labelled[:12], width, 1, "simulated", None, 0).faces,
         sample_pictures(["coffee.png"])[0].clone(),
     )
     corners = torch.tensor([[150 * (i % 4), 133 * (i // 4)] for i in range(12)])
@@ -102,19 +144,19 @@ def test_the_detector_finds_a_group_in_clutter(width, orl, device):
     assert (found.confidence.diff() <= 0).all()
 
 
-def test_the_subject_is_taken_and_not_a_bystander(orl, device):
-    faces = [image[0].numpy() for image in orl.gallery[:13].images()]
+def test_the_subject_is_taken_and_not_a_bystander(labelled, device):
+    faces = [image[0].numpy() for image in labelled[:13].images()]
     photos = [np.full((112, 276), 60, np.uint8) for _ in faces[1:]]
     for photo, subject, bystander in zip(photos, faces, faces[1:], strict=False):
         photo[:, 92:184], photo[:84, :69] = subject, cv2.resize(bystander, (69, 84), interpolation=cv2.INTER_AREA)
     found = coma.find_eyes(coma.Faces.from_images(photos), coma.load_aligner("net", device))
-    assert found.crowded.all() and error(orl.gallery.eyes[:12] + torch.tensor([92, 0]), found.faces.eyes) < 0.05
+    assert found.crowded.all() and error(labelled.eyes[:12] + torch.tensor([92, 0]), found.faces.eyes) < 0.05
 
 
-def test_the_detector_on_large_and_face_free_pictures(orl, device):
-    detector, large = coma.load_detector(device=device), cv2.resize(orl.images()[0][0].numpy(), None, fx=30, fy=30)
+def test_the_detector_on_large_and_face_free_pictures(labelled, device):
+    detector, large = coma.load_detector(device=device), cv2.resize(labelled.images()[0][0].numpy(), None, fx=30, fy=30)
     found = detector.detect([large])
-    assert len(found.image) == 1 and error(resize_points(orl.eyes[:1], 30), found.eyes) < 0.04
+    assert len(found.image) == 1 and error(resize_points(labelled.eyes[:1], 30), found.eyes) < 0.04
     assert (
         len(detector.detect([*sample_pictures(["coffee.png", "rocket.jpg", "text.png"]), torch.ones(1, 1, 900)]).image)
         <= 1

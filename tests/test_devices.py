@@ -1,7 +1,7 @@
 """Hot paths stay on their device, and another device gives the CPU's answers."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import pytest
@@ -9,6 +9,8 @@ import torch
 from simulated import DEVICE, simulation
 
 import coma_torch as coma
+from coma_torch.alignment.finding import shipped_detector
+from coma_torch.alignment.marking import with_eyes
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import rough_boxes
 from coma_torch.devices import download
@@ -95,6 +97,17 @@ def test_the_detector_waits_once_a_stage(few):
     assert waits_of(detector, lambda d: d.detect(images).eyes) <= detector.cascade.stages + 8  # and each network's pass
 
 
+def test_marks_are_checked_on_the_device(few):
+    eyes = few.eyes[:20].clone()
+    eyes[3] *= 0.6
+    faces = coma.Faces.from_images(few.images()[:20], eyes=eyes, boxes=rough_boxes(few.eyes[:20], Dice(0)))
+    try:
+        with simulation(), pytest.raises(coma.InputError, match=r"^Image 3: the eyes are marked"):
+            with_eyes(faces, "probe", DEVICE)
+    finally:
+        shipped_detector.cache_clear()
+
+
 def test_naming_waits_once_a_chunk(unchecked):
     gallery = coma.Gallery()
     gallery.add(unchecked.gallery)
@@ -127,33 +140,61 @@ def test_augmenting_never_waits():
     assert not waits
 
 
-@pytest.fixture(params=["float32", "tf32", "autocast"])
-def precision(request, device):
+@contextmanager
+def tf32():
     before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if request.param == "tf32" else "highest")
-    yield torch.autocast(device.type, torch.bfloat16) if request.param == "autocast" else nullcontext()
-    torch.set_float32_matmul_precision(before)
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
-def test_every_stage_gives_the_cpus_float32_answers(few, device, precision):
-    images, boxes, offsets = few.gallery.images(), rough_boxes(few.gallery.eyes, Dice(0)), coma.star_offsets(1.7)
-    codes, labels = coma.census(torch.stack(few.images())[:, 0, 40:52, 30:44]), few.labels(few.people) < 4
-    fitted = coma.Robust().fit(few.train)
+@pytest.fixture(scope="module")
+def stages(unchecked):
+    """A function that gives every stage's answer on a device, and those answers on the CPU."""
+    faces = unchecked
+    images = faces.gallery.images()
+    boxes = rough_boxes(faces.gallery.eyes, Dice(0))
+    offsets = coma.star_offsets(1.7)
+    codes = coma.census(torch.stack(faces.images())[:, 0, 40:52, 30:44])
+    labels = faces.labels(faces.people) < 4
+    fitted = coma.Robust().fit(faces.train)
 
-    def stages(where):
-        model = coma.EFisherface().to(where).fit(few.train)
-        return {
-            "sweep": coma.sweep(model, few.gallery, few.probe, offsets, scores=True).runs[0].measures["genuine"],
-            "gabor": enrol(copy.deepcopy(fitted).to(where), few.gallery),
+    def answers(where):
+        model = coma.EFisherface().to(where).fit(faces.train)
+        found = {
+            "sweep": coma.sweep(model, faces.gallery, faces.probe, offsets, scores=True).runs[0].measures["genuine"],
+            "gabor": enrol(copy.deepcopy(fitted).to(where), faces.gallery),
             "census": coma.census(torch.stack(images).to(where)).float(),
             "boosting": coma.LutBooster(20, 8, per_pass=1).to(where).fit(codes, labels).tables,
             "net": coma.load_aligner("net", where).align(images, boxes).eyes / 35,
             "mct": coma.load_aligner("mct", where).align(images, boxes).eyes / 35,
             "detection": coma.load_detector(device=where).detect(images).eyes / 35,
         }
+        return {name: answer.cpu() for name, answer in found.items()}
 
-    expected = stages("cpu")
-    with precision:
-        found = stages(device)
-    assert (found.pop("mct").cpu() - expected.pop("mct")).abs().mean() < 3e-3  # one face may move by more
-    torch.testing.assert_close({name: t.cpu() for name, t in found.items()}, expected, atol=1e-2, rtol=0)
+    return answers, answers("cpu")
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "autocast"])
+def test_every_stage_gives_the_cpus_float32_answers(precision, stages, device):
+    """Without --device, float32 runs on the simulated device, and autocast on the CPU."""
+    answers, expected = stages
+    on_cpu = device.type == "cpu"
+    if precision == "tf32" and on_cpu:
+        pytest.skip("TF32 needs --device cuda")
+    if precision == "autocast":
+        context = torch.autocast(device.type, torch.bfloat16)
+    elif precision == "tf32":
+        context = tf32()
+    elif on_cpu:
+        context = simulation()
+        device = DEVICE
+    else:
+        context = nullcontext()
+    with context:
+        found = answers(device)
+    assert (found.pop("mct") - expected["mct"]).abs().mean() < 3e-3  # one face may move by more
+    # The CPU and the simulated device differ only in the order of sums, and autocast must be off throughout.
+    torch.testing.assert_close(found, {name: expected[name] for name in found}, atol=2e-4 if on_cpu else 1e-2, rtol=0)

@@ -5,38 +5,79 @@ import pytest
 import torch
 
 import coma_torch as coma
+from coma_torch.data.degrade import Dice
+from coma_torch.evaluation.scenes import make_scene
+from coma_torch.geometry.frames import eye_error, offsets_between
+from coma_torch.training.camera import random_poses
 from coma_torch.training.net import NetTraining
 
 SMALL = {
-    "net": "epochs=2 steps=4 batch=16",
-    "net-tiny": "epochs=2 steps=3 batch=16 mining_shots=1",
-    "mct": "positives=500 negatives=1500 rounds=64 tuning_epochs=1 steps=2",
-    "cascade": "stages=2 positives=600 negatives=1500 rounds=48 mining_shots=6",
+    "net": {"epochs": 2, "steps": 4, "batch": 16},
+    "net-tiny": {"epochs": 2, "mining_shots": 1},
+    "mct": {"positives": 500, "negatives": 1500, "rounds": 64, "tuning_epochs": 1, "steps": 12, "learning_rate": 0.1},
+    "cascade": {"stages": 2, "positives": 600, "negatives": 1500, "rounds": 48, "mining_shots": 6},
 }
+ENOUGH_TO_LEARN = {"steps": 25, "batch": 32, "learning_rate": 0.015}
 
 
-def train(cli, manifest, model, out, *more, **expected):
-    options = [word for pair in SMALL[model].split() for word in ("--set", pair)]
-    return cli("train", manifest, "--model", model, "--out", out, "--clutter", 40, *options, *more, **expected)
+def train(cli, manifest, model, out, *more, status=0, **options):
+    settings = [word for name, value in (SMALL[model] | options).items() for word in ("--set", f"{name}={value}")]
+    return cli("train", manifest, "--model", model, "--out", out, "--clutter", 40, *settings, *more, status=status)
 
 
-@pytest.mark.parametrize("model", SMALL)
-def test_training_gives_a_model_that_works(model, cli, manifest, few):
-    train(cli, manifest, model, "run")
+def trained(cli, manifest, model, **options):
+    """The path of a model from a run that has kept its logs and its checkpoint, and is not run twice."""
+    train(cli, manifest, model, "run", **options)
     logs = pd.read_csv(next(Path("run").rglob("metrics.csv")))
     assert Path("run/last.ckpt").exists() and logs["epoch"].max() == 1
-    if model == "cascade":
-        assert logs["others_passing"].dropna().is_monotonic_decreasing and logs["others_passing"].min() < 0.1
-        assert len(coma.load_detector("run/model.safetensors").propose(few.images()[:9]).frame.unique()) == 9
-    else:
-        assert logs["eye_error_53px"].min() < (0.12 if model == "mct" else 0.25)
-        assert (
-            coma.load_aligner("run/model.safetensors")
-            .align(few.images()[:2], few.rough_boxes()[:2])
-            .eyes.isfinite()
-            .all()
-        )
     assert "exists" in train(cli, manifest, model, "run", status=2)
+    return "run/model.safetensors"
+
+
+def error(truth, found):
+    return float(eye_error(offsets_between(truth, found.cpu())).mean())
+
+
+@pytest.fixture(scope="module")
+def unseen(labelled, few):
+    """Labelled people whom no training here has seen."""
+    return labelled[labelled.labels(few.people) < 0]
+
+
+@torch.no_grad()
+def error_left(refine, faces, width, spread):
+    """The share of the eye error that `refine` leaves of a start with that spread. An untrained model leaves all."""
+    scene = make_scene(faces, width, 3, "simulated", None, 0).faces
+    start = random_poses(scene.eyes, Dice(0), spread, spread, 40 * spread)
+    return error(scene.eyes, refine(scene.images(), start).eyes) / error(scene.eyes, start)
+
+
+def test_both_regressors_of_net_learn(cli, manifest, unseen):
+    net = coma.load_aligner(trained(cli, manifest, "net", **ENOUGH_TO_LEARN))
+    assert error_left(net.coarse.refine, unseen, 53, 0.2) < 0.75
+    assert error_left(net.fine.refine, unseen, 53, 0.08) < 0.75
+    assert error_left(net.align_from, unseen, 53, 0.1) < 0.6
+
+
+def test_the_tiny_regressor_learns(cli, manifest, unseen):
+    net = coma.load_aligner(trained(cli, manifest, "net-tiny", **ENOUGH_TO_LEARN))
+    assert error_left(net.tiny.refine, unseen, 13, 0.08) < 0.75  # alone, since the shipped coarse one would hide it
+
+
+def test_mct_learns_by_boosting_and_more_by_tuning(cli, manifest, unseen):
+    train(cli, manifest, "mct", "boosted", tuning_epochs=0)
+    boosted = error_left(coma.load_aligner("boosted/model.safetensors").align_from, unseen, 28, 0.1)
+    tuned = error_left(coma.load_aligner(trained(cli, manifest, "mct")).align_from, unseen, 28, 0.1)
+    assert boosted < 0.75 and tuned < 0.85 * boosted
+
+
+def test_the_cascade_learns_where_faces_are(cli, manifest, unseen):
+    proposed = coma.load_detector(trained(cli, manifest, "cascade")).propose(unseen.images())
+    errors = eye_error(offsets_between(unseen.eyes[proposed.frame], proposed.eyes))
+    surest = [errors[proposed.frame == i][proposed.certainty[proposed.frame == i].argmax()] for i in range(len(unseen))]
+    assert (torch.stack(surest) < 0.3).float().mean() > 0.8
+    passing = pd.read_csv(next(Path("run").rglob("metrics.csv")))["others_passing"].dropna().tolist()
+    assert passing[1] < passing[0] < 0.1
 
 
 def test_a_stopped_training_resumes_to_the_same_weights(cli, manifest, monkeypatch, device):
