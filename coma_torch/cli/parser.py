@@ -180,7 +180,9 @@ def _compare(parser: ArgumentParser) -> None:
 
 def _train(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument("--model", choices=["net", "net-tiny", "mct", "cascade", "gabor"], help="what to train")
+    parser.add_argument(
+        "--model", choices=["net", "net-tiny", "mct", "cascade", "gabor", "inpainter"], help="what to train"
+    )
     _path(parser, "--out", metavar="DIR", help="for the model, logs and checkpoints; an unfinished run is resumed")
     parser.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="one of the model's options, such as epochs=4"

@@ -25,6 +25,9 @@ from coma_torch.training.camera import Camera, random_poses
 class Training(pl.LightningModule):
     """A run of `epochs` epochs of `steps` steps. Samples are made in the step, from the step's own seed."""
 
+    channels = 1
+    """Of the faces that its cameras hold."""
+
     def __init__(self, camera: Camera, held_out: Camera, epochs: int, steps: int, seed: int) -> None:
         super().__init__()
         self.automatic_optimization = False

@@ -18,13 +18,13 @@ SIDE = 128
 _LARGEST = 34.0  # a face with its eyes further apart is shrunk to 28 px; a smaller one keeps its own pixels
 
 
-def face_tiles(images: Sequence[Tensor], eyes: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, 1, 128, 128) uint8 tiles around faces, and the eyes in them."""
+def face_tiles(images: Sequence[Tensor], eyes: Tensor, channels: int = 1) -> tuple[Tensor, Tensor]:
+    """(N, channels, 128, 128) uint8 tiles around faces, and the eyes in them."""
     distance = eye_distance(eyes)[:, None]
     step = torch.where(distance > _LARGEST, distance / 28, 1)
     origin = (eyes.mean(1) - step * eyes.new_tensor([SIDE / 2, SIDE / 2 - 7])).round()
     matrices = torch.cat([torch.eye(2) * step[..., None], origin[..., None]], -1)
-    tiles = warp(images, matrices, (SIDE, SIDE))
+    tiles = warp(images, matrices, (SIDE, SIDE), channels)
     return (tiles * 255).round().byte(), (eyes - origin[:, None]) / step[..., None]
 
 

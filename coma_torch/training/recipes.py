@@ -17,12 +17,14 @@ from coma_torch.data.faces import Faces
 from coma_torch.distributed import across_processes
 from coma_torch.errors import require
 from coma_torch.files import PathLike, as_path, claim, write_bytes
+from coma_torch.fingerprints import EXACT_LENGTH
 from coma_torch.journal import locked_folder
 from coma_torch.limits import MAX_BATCH_SIZE, MAX_CLUTTER, MAX_TRAINING_COUNT
 from coma_torch.training.base import Training, run
 from coma_torch.training.camera import SIDE, Camera, face_tiles
 from coma_torch.training.cascade import CascadeTraining
 from coma_torch.training.clutter import clutter_tiles, dead_leaves, sample_pictures
+from coma_torch.training.inpainter import InpainterTraining
 from coma_torch.training.mct import MctTraining
 from coma_torch.training.net import NetTraining
 from coma_torch.training.tiny import TinyTraining
@@ -32,6 +34,7 @@ MODELS: dict[str, type[Training]] = {
     "net-tiny": TinyTraining,
     "mct": MctTraining,
     "cascade": CascadeTraining,
+    "inpainter": InpainterTraining,
 }
 MODEL_FILE = "model.safetensors"
 RECORD_FILE = "training.json"
@@ -64,10 +67,10 @@ def checked_options(model: str, options: dict[str, Any]) -> dict[str, Any]:
     return defaults | options
 
 
-def cameras(faces: Faces, clutter: int) -> tuple[Camera, Camera]:
+def cameras(faces: Faces, clutter: int, channels: int = 1) -> tuple[Camera, Camera]:
     """Cameras on the training people and on the held-out ones."""
     require(faces.marked.all(), "Training needs marked eyes in every row. `coma align` can propose them.")
-    parts = [face_tiles(images, faces.eyes[chunk]) for chunk, images in faces.stream(faces.chunks(1024))]
+    parts = [face_tiles(images, faces.eyes[chunk], channels) for chunk, images in faces.stream(faces.chunks(1024))]
     tiles, eyes = map(torch.cat, zip(*parts, strict=True))
     names = [name or str(i) for i, name in enumerate(faces.identities)]
     held = is_held_out(names)
@@ -91,7 +94,7 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
-    """Train "net", "net-tiny", "mct" or "cascade", and return the path of the saved model.
+    """Train "net", "net-tiny", "mct", "cascade" or "inpainter", and return the path of the saved model.
 
     The folder also gets logs and a checkpoint after each epoch. An unfinished run in it is resumed, unless
     its inputs have changed.
@@ -104,10 +107,10 @@ def train(
     leads = getattr(rank_zero_only, "rank", 0) == 0  # Lightning starts the other processes by repeating this call
     with locked_folder(folder) if leads else nullcontext():
         target = claim(folder / MODEL_FILE, overwrite)
-        data = zlib.crc32(faces.fingerprints().numpy().tobytes())
+        data = zlib.crc32(faces.fingerprints()[:, :EXACT_LENGTH].numpy().tobytes())
         recipe = json.dumps({"model": model, "seed": seed, "clutter": clutter, "faces": data, **options}, indent=1)
         _require_resumable(folder, recipe, overwrite)
-        module = MODELS[model](*cameras(faces, clutter), seed=seed, **options)
+        module = MODELS[model](*cameras(faces, clutter, MODELS[model].channels), seed=seed, **options)
         checkpoint = folder / CHECKPOINT_FILE
         # Lightning copies its checkpoint into place from the temporary folder, so a kill can leave half of one.
         if overwrite or not zipfile.is_zipfile(checkpoint):

@@ -1,0 +1,1 @@
+"""Naming people: the gallery, and the calibration of its scores."""
