@@ -28,7 +28,7 @@ _EXPORTS = {
     "recognition.composite": ["Composite"],
     "recognition.embedder": ["Embedder", "LinearHead"],
     "recognition.gabor": ["Gabor"],
-    "recognition.identify": ["Gallery"],
+    "identification.gallery": ["Gallery"],
     "recognition.remedies": ["PerturbedGallery", "Recrop", "Retune", "Realign"],
     "recognition.robust": ["Robust"],
     "recognition.subspace": ["Eigenface", "Fisherface", "EFisherface"],

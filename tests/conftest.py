@@ -3,8 +3,13 @@
 `orl` has the eyes that our aligner finds, so it serves recognition. An aligner's truth is `labelled`.
 """
 
+import os
+from pathlib import Path
+
 import cv2
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from hypothesis import settings
@@ -116,3 +121,18 @@ def cli(capsys, tmp_path, monkeypatch, device):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sface():
+    """OpenCV's SFace from the folder in COMA_MODELS, as a function of RGB crops in 0..255."""
+    files = sorted(Path(os.environ.get("COMA_MODELS", "no such folder")).glob("face_recognition_sface*.onnx"))
+    if not files:
+        pytest.skip("needs SFace in the folder that COMA_MODELS names")
+    model = onnx.load(files[0])
+    del model.graph.input[1:]  # they are weights, or unused
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda crops: np.concatenate([session.run(None, {"data": crop[None]})[0] for crop in crops.cpu().numpy()])

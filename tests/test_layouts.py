@@ -107,3 +107,21 @@ def test_a_joiner_stays_where_it_shapes_letters():
 def test_cleaning_a_name_is_final_and_keeps_its_key(text):
     assert clean_name(clean_name(text)) == clean_name(text)
     assert name_key(f" {text.upper()}\u200b") == name_key(clean_name(text))
+
+
+def test_train_and_test_folders_are_swept_as_meant(photos, cli, tmp_path):
+    people = sorted(photos.iterdir())[:4]
+    for person in people:
+        for side, number in (("train", 1), ("train", 2), ("train", 3), ("test", 6)):
+            (tmp_path / "set" / side / person.name).mkdir(parents=True, exist_ok=True)
+            (tmp_path / "set" / side / person.name / f"{number}.png").symlink_to(person / f"{number}.png")
+    faces = coma.load_faces(tmp_path / "set")
+    assert faces.gallery.sources == faces.train.sources and (len(faces.gallery), len(faces.probe)) == (12, 4)
+    printed = cli("sweep", "set", "--recognizer", "fisherface", "--quick", "--out", "run")
+    assert "the train rows were enrolled" in printed
+
+
+def test_only_commands_that_need_identities_refuse_an_unclear_layout(cli, tmp_path):
+    make(tmp_path / "set", ["orl/a", "orl/b"])
+    assert "2 have no face" in cli("align", "set", "--out", "eyes.csv")
+    assert "may be a set of people" in cli("enrol", "set", "--out", "gallery.safetensors", status=2)

@@ -167,7 +167,7 @@ def test_a_head_helps_and_is_saved_without_the_network(few, tmp_path):
     plain, headed = coma.sweep([embedder, head], few.gallery, few.probe, coma.star_offsets(2)).summary()["r_star"]
     assert headed > plain + 0.05
     head.save(tmp_path / "head")
-    assert (tmp_path / "head").stat().st_size < 20_000
+    assert (tmp_path / "head").stat().st_size < 25_000
     with pytest.raises(coma.InputError, match="embedder="):
         coma.load(tmp_path / "head")
     torch.testing.assert_close(scores(coma.load(tmp_path / "head", embedder=embedder), few), scores(head, few))

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import coma_torch as coma
-from coma_torch.evaluation.privacy import remove_names
 from coma_torch.model import WEIGHTS
 from coma_torch.storage import read_tensors, write_tensors
 
@@ -54,6 +53,5 @@ def test_a_report_drops_the_names_that_a_stored_run_holds(source, content, cli):
     assert naming("old") == {path.name}
     cli("report", "old", "--out", "new")
     assert not naming("new") and "1 file was left out." in Path("new/report.html").read_text()
-    remove_names(Path("old") / path.name, content)
     cli("report", "old")
     assert not naming("old") and Path("old/summary.csv").read_text() == Path("new/summary.csv").read_text()

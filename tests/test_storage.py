@@ -77,3 +77,18 @@ def test_damaged_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
     assert not Path("ran").exists()
     with pytest.raises(coma.InputError, match="which is no aligner"):
         coma.load_aligner(STORED[0] / "recognizer.safetensors")
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: path.name)
+def test_a_released_gallery_on_a_network_opens_and_can_be_changed(folder, tmp_path):
+    faces = patterns()
+    gallery = coma.load(folder / "network-gallery.safetensors", embedder=every_sixth_pixel)
+    assert gallery.identify(faces.probe).nearest == faces.probe.identities
+    gallery.remove("2").add(faces.train[2])
+    gallery.save(tmp_path / "changed")
+    found = coma.load(tmp_path / "changed", embedder=every_sixth_pixel).identify(faces.probe)
+    assert found.nearest == faces.probe.identities and found.similarities.min() > 0.8
+
+
+def every_sixth_pixel(crops):
+    return crops[:, 0, ::6, ::6].flatten(1)

@@ -42,11 +42,6 @@ class Aligner(Model):
     sure_from: float | None = None
     """The confidence that a fit from a misread box hardly ever gets. None if its confidence cannot show that."""
 
-    @property
-    def name(self) -> str:
-        """The label in tables."""
-        return getattr(self, "kind", type(self).__name__)
-
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
         """Improve (N, 2, 2) rough eyes, one pair per image. Eyes come and go on the host; pixels may be anywhere."""
         raise NotImplementedError

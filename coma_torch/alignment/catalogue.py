@@ -1,7 +1,6 @@
 """Aligners and the detector by name."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from coma_torch.alignment.net import NetAligner
 from coma_torch.alignment.rivals import EdgeAligner, HaarAligner
 from coma_torch.devices import upload
 from coma_torch.errors import InputError, require
-from coma_torch.files import PathLike
+from coma_torch.files import PathLike, as_path
 from coma_torch.geometry.frames import boxes_from_eyes
 from coma_torch.geometry.warp import Images
 from coma_torch.model import WEIGHTS, read_model
@@ -37,7 +36,7 @@ class OwnAligner(Aligner):
     def name(self) -> str:
         return getattr(self.external, "__name__", type(self.external).__name__)
 
-    def recipe(self) -> dict[str, Any]:
+    def require_storable(self) -> None:
         raise InputError(f"The aligner {self.name} is your own code, which cannot be saved in our files.")
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
@@ -68,7 +67,7 @@ def load_aligner(
         aligner.search = "exhaustive"
     elif key in ALIGNERS:
         aligner = {"haar": HaarAligner, "edge": EdgeAligner, "none": NoAligner}[key]()
-    elif Path(name).exists():
+    elif as_path(name).exists():
         aligner = read_model(name, Aligner)
     elif names_object(str(name)):
         return load_aligner(import_object(str(name)), device)

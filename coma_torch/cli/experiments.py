@@ -51,7 +51,7 @@ def sweep(session: Session) -> None:
     folder = session.output_folder()
     models = [session.recognizer(name) for name in names]
     pairs = load_pairs(a.pairs, faces) if a.pairs else None
-    axes = _axes(session, faces, max(len(model.template.marks) for model in models))
+    axes = _axes(session, faces)
     if not pairs:
         faces.inspect()
     ranked = not pairs and any(faces.identities)
@@ -105,7 +105,7 @@ def _fit_all(session: Session, names: list[str], models: list[Recognizer], faces
             session.note(model.fit(with_found_eyes, session.arguments.progress).notes)
 
 
-def _axes(session: Session, faces: Faces, _marks: int) -> list[axis.Axis]:
+def _axes(session: Session, faces: Faces) -> list[axis.Axis]:
     a = session.arguments
     axes = axis.paper_axes((3 if a.quick else 4) if a.range is None else a.range, a.step) if a.paper_axes else []
     if a.jitter is not None:

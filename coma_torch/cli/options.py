@@ -9,9 +9,9 @@ from coma_torch.data.filetypes import named_as_image
 from coma_torch.errors import refuse, require
 from coma_torch.limits import MAX_BATCH_SIZE
 from coma_torch.plugins import names_object
-from coma_torch.recognition.catalogue import _TAKES, RECOGNIZERS, REMEDIES
+from coma_torch.recognition.catalogue import OPTIONS_TAKEN, RECOGNIZERS, REMEDIES
 
-NETWORK_OPTIONS = ("preset", *_TAKES["network"])
+NETWORK_OPTIONS = ("preset", *OPTIONS_TAKEN["network"])
 RECOGNIZER_OPTIONS = ("components", "equalise", "embedder", *NETWORK_OPTIONS)
 LIST_OPTIONS = ("eyes", "images", "train_list", "gallery_list", "probe_list")
 SWEPT_BY_DEFAULT = ("fisherface", "e-fisherface")
@@ -92,7 +92,7 @@ def _taken_by(name: str, embedder: str | None) -> tuple[str, ...]:
     if inner and remedy.lower() in REMEDIES:
         return _taken_by(inner, embedder)
     if name.lower() in RECOGNIZERS:
-        return _TAKES.get(name.lower(), ())
+        return OPTIONS_TAKEN.get(name.lower(), ())
     if names_object(name) or name.lower().endswith((".onnx", ".pt2")):
         return NETWORK_OPTIONS
     if os.path.exists(name):

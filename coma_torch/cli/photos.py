@@ -13,9 +13,9 @@ from coma_torch.distributed import is_first
 from coma_torch.errors import require
 from coma_torch.files import atomic, write_csv
 from coma_torch.geometry.templates import Template, as_template
+from coma_torch.identification.gallery import Gallery
 from coma_torch.model import read_model
-from coma_torch.recognition.catalogue import training_faces
-from coma_torch.recognition.identify import Gallery
+from coma_torch.recognition.catalogue import network_source, training_faces
 from coma_torch.report.crops import CropFolder
 
 
@@ -29,7 +29,7 @@ def align(session: Session) -> None:
     session.outputs.file(out, may_replace=crops is not None and crops.manifest_is_unfinished)
     aligner, detector = load_aligner(a.aligner, session.device), load_detector(a.cascade, session.device, a.smallest)
     found = find_eyes(faces, aligner, detector=detector, every_face=a.every_face, progress=a.progress)
-    session.note(faces.notes)
+    session.note(found.faces.notes)
     if unboxed := int(faces.rough_boxes()[:, 0].isnan().sum()):
         session.note([f"{unboxed} images had no box and no eyes, so the detector looked for their faces."])
     if is_first():
@@ -82,7 +82,9 @@ def _write_with_crops(
 def _saved_gallery(session: Session, path: str) -> Gallery:
     a = session.arguments
     require(a.recognizer is None, f"{path} holds its own recognizer, so --recognizer cannot be given.")
-    return read_model(path, Gallery, session.recognizer(a.embedder) if a.embedder else None).to(session.device)
+    return read_model(path, Gallery, network_source(a.embedder, session.device, batch_size=a.batch_size)).to(
+        session.device
+    )
 
 
 def _enrolled(session: Session, gallery: Gallery | None, faces: Faces) -> Gallery:
@@ -118,6 +120,7 @@ def enrol(session: Session) -> None:
         gallery.remove(*a.remove)
     gallery = _enrolled(session, gallery, faces) if faces else gallery
     assert gallery is not None
+    session.note(gallery.notes)
     if is_first():
         gallery.save(out)
     session.say(f"{len(gallery.people)} people are enrolled, from {len(gallery.names)} faces: {out}")

@@ -51,7 +51,8 @@ class Session:
         self.need("faces")
         a = self.arguments
         lists = {name: getattr(a, name) for name in LIST_OPTIONS}
-        return self.other_faces(a.faces, need_identities=a.command not in _WITHOUT_IDENTITIES, **lists)
+        anonymous = a.command in _WITHOUT_IDENTITIES or getattr(a, "pairs", None)
+        return self.other_faces(a.faces, need_identities=not anonymous, **lists)
 
     def other_faces(self, source: str, **options: Any) -> Faces:
         """Any list of faces. Its images count as inputs, which are never overwritten."""

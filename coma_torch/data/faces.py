@@ -42,7 +42,7 @@ class Faces:
         origins: Where each row came from, for messages.
         notes: What was decided for the user on the way here. Only later lines of a note name files.
         seed: Of the split that is made if there is none.
-        check_marks: Whether to refuse marks that mostly miss the faces that our detector sees.
+        check_marks: Whether `net` checks each row's marks.
         stand_in: On an empty `train`, the gallery, which a fit then uses.
     """
 
@@ -168,7 +168,9 @@ class Faces:
 
     @property
     def gallery(self) -> "Faces":
-        """The rows to enrol."""
+        """The rows to enrol. A split with no gallery rows enrols its train rows."""
+        if "gallery" not in self.split.splits and "train" in self.split.splits:
+            return self._side("train").noting("There are no gallery rows, so the train rows were enrolled.")
         return self._side("gallery")
 
     @property

@@ -46,7 +46,7 @@ def load_faces(
         train_list, gallery_list, probe_list: Files of image names that select the rows and give the split.
             Beside FERET's coordinates, feret_fa.names and feret_fb.names are the defaults.
         seed: Of the split that is made if there is none.
-        check_marks: False accepts marks that mostly miss the faces that our detector sees.
+        check_marks: Whether `net` checks each row's marks.
         need_identities: False reads folders that do not show who is who, and gives their images no identities.
     """
     name_lists = {"train": train_list, "gallery": gallery_list, "probe": probe_list}
@@ -93,7 +93,7 @@ def _with_ferets_lists(listing: Listing, path: Path, given: dict[str, Path]) -> 
         for split, name in (("gallery", "feret_fa.names"), ("probe", "feret_fb.names")):
             if split not in lists and path.with_name(name).is_file():
                 lists[split] = path.with_name(name)
-                listing.notes.append(f"{name} gives the {split} images.")
+                listing.notes.append(f"The usual FERET list gives the {split} images.\n{name}")
     return {split: lists[split] for split in SPLITS if split in lists}
 
 

@@ -14,7 +14,7 @@ from coma_torch.data.columns import BOX, EYES, NOSE_AND_MOUTH, NUMERIC, Columns,
 from coma_torch.data.faces import SPLITS, Faces
 from coma_torch.data.rows import Listing, Row, locate
 from coma_torch.errors import InputError, require
-from coma_torch.files import PathLike, unescape_cell, write_csv
+from coma_torch.files import PathLike, as_path, unescape_cell, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -185,4 +185,4 @@ def manifest_table(faces: Faces, folder: PathLike = ".") -> "pd.DataFrame":
 
 def write_manifest(path: PathLike, faces: Faces, **columns: Any) -> None:
     """Write a manifest atomically, with any further columns."""
-    write_csv(path, manifest_table(faces, Path(path).parent).assign(**columns))
+    write_csv(path, manifest_table(faces, as_path(path).parent).assign(**columns))

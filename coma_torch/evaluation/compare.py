@@ -1,6 +1,7 @@
 """Aligners compared at each face width (Ban et al., Tables 1 and 2 and Figure 7)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 from coma_torch.alignment.base import Aligner
 from coma_torch.alignment.catalogue import load_aligner
+from coma_torch.alignment.finding import find_eyes
 from coma_torch.data.distance import WIDTHS
 from coma_torch.data.faces import Faces
 from coma_torch.errors import require
@@ -64,6 +66,8 @@ def compare(
     if refit is None:
         refit = not recognizer.fitted
     methods = _methods(aligners, recognizer.device)
+    if boxes == "given":
+        faces = _with_checked_boxes(faces, recognizer.device)
     setup, notes = set_up(faces, can_rank(faces), recognizer, refit, boxes, seed, progress)
     widths, width_notes = reachable_widths(widths, setup.probe)
     notes += width_notes
@@ -82,6 +86,14 @@ def compare(
 def can_rank(faces: Faces) -> bool:
     """Whether the faces have a gallery and probes, or can be split into them."""
     return any(faces.splits) or 2 <= len(faces.people) < len(faces)
+
+
+def _with_checked_boxes(faces: Faces, device: torch.device) -> Faces:
+    """The faces with their boxes as `find_eyes` reads them. It refuses boxes in another convention."""
+    boxed = ~faces.boxes.isnan().any(1)
+    boxes = faces.boxes.clone()
+    boxes[boxed] = find_eyes(faces[boxed], load_aligner("net", device)).faces.boxes
+    return replace(faces, boxes=boxes)
 
 
 def _methods(aligners: Sequence[Any] | Mapping[str, Any], device: torch.device) -> dict[str, Method]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +11,7 @@ from coma_torch.errors import require
 from coma_torch.evaluation import tables
 from coma_torch.evaluation.outcomes import Outcomes
 from coma_torch.evaluation.tolerance import budget_sentences, tolerance_rows
-from coma_torch.files import PathLike
+from coma_torch.files import PathLike, as_path
 from coma_torch.storage import read_tensors, write_tensors
 
 if TYPE_CHECKING:
@@ -155,7 +154,7 @@ class SweepResult:
 def load_run(*folders: PathLike) -> SweepResult:
     """The result in one sweep's folder, or several overlaid with the first one's sigma."""
     results = []
-    for folder in map(Path, folders):
+    for folder in map(as_path, folders):
         path = folder if folder.is_file() else folder / OUTCOMES_FILE
         require(path.exists(), f"{folder} holds no finished sweep: there is no {OUTCOMES_FILE}.")
         stored = read_tensors(path, "sweep")

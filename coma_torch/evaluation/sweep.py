@@ -23,9 +23,9 @@ from coma_torch.evaluation.protocol import Protocol, prepare
 from coma_torch.evaluation.result import SweepResult, distinct_names
 from coma_torch.evaluation.widths import checked_widths, own_width, reachable_widths
 from coma_torch.files import PathLike
+from coma_torch.fingerprints import EXACT_LENGTH
 from coma_torch.limits import MAX_OUTCOMES
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.embedder import Embedder
 from coma_torch.recognition.gallery import Enrolled, enrol
 from coma_torch.storage import checksum
 
@@ -105,13 +105,12 @@ def sweep(
     )
     runs = []
     for name, each in models.items():
-        wraps_network = any(isinstance(part, Embedder) for part in each.modules())
         enrolled = None
         if protocol.gallery:
             enrolled = Enrolled(
                 enrol(each, protocol.gallery, progress), protocol.person.to(each.device), protocol.people
             )
-        job = Job(each, enrolled, settings, detailed=needed or (wraps_network if scores is None else scores))
+        job = Job(each, enrolled, settings, detailed=needed or (each.wraps_network if scores is None else scores))
         measures = _measure(job, protocol, name, None, seed, checkpoint, progress)
         if len(widths):
             rings = replace(job, settings=distinct_settings(chosen[-1:])[0], detailed=False)
@@ -146,10 +145,18 @@ def _measure(
     impostors = protocol.impostors(len(job.settings), seed)[found]
     checkpoint = None
     if folder is not None:
-        exact = {"settings": job.settings, "probes": probe.fingerprints(), "own": own, "impostors": impostors}
+        exact = {
+            "settings": job.settings,
+            "probes": probe.fingerprints()[:, :EXACT_LENGTH],
+            "own": own,
+            "impostors": impostors,
+        }
         exact |= {"marks": probe.marks.round(decimals=2), "person": protocol.person}
         if protocol.gallery:
-            exact |= {"gallery": protocol.gallery.fingerprints(), "enrolled": protocol.gallery.marks.round(decimals=2)}
+            exact |= {
+                "gallery": protocol.gallery.fingerprints()[:, :EXACT_LENGTH],
+                "enrolled": protocol.gallery.marks.round(decimals=2),
+            }
         behaviour = enrol(job.recognizer, probe[:8])[:, 0]
         recipe = json.dumps([job.recognizer.recipe(), job.detailed, seed])
         checkpoint = Checkpoint(Path(folder), name + (f" at {width:g} px" if width else ""), recipe, exact, behaviour)

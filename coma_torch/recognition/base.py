@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,10 +13,11 @@ from coma_torch.devices import chunk_length, full_precision, upload
 from coma_torch.distributed import agreed, share
 from coma_torch.errors import require
 from coma_torch.fingerprints import FINGERPRINT_LENGTH
-from coma_torch.geometry.templates import Template
+from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import Stage, View, widen
 from coma_torch.limits import MAX_SETTINGS
 from coma_torch.model import Model
+from coma_torch.ops.normalise import unit_length
 from coma_torch.ops.subspace import project
 from coma_torch.progress import bar
 
@@ -50,10 +51,15 @@ class Recognizer(Model):
     """How many passes over the training faces `fit` makes."""
     fit_notes: tuple[str, ...] = ()
 
-    @property
-    def name(self) -> str:
-        """The label in tables."""
-        return getattr(self, "kind", type(self).__name__)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if isinstance(vars(cls).get("template"), str):
+            cls.template = as_template(cls.template)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "template" and isinstance(value, str):
+            value = as_template(value)
+        super().__setattr__(name, value)
 
     @property
     def fitted(self) -> bool:
@@ -71,6 +77,11 @@ class Recognizer(Model):
         return False
 
     @property
+    def wraps_network(self) -> bool:
+        """Whether it is, or is built on, the user's own network."""
+        return any(hasattr(part, "external") for part in self.modules() if isinstance(part, Recognizer))
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the last fit decided for the user."""
         return self.fit_notes
@@ -85,16 +96,25 @@ class Recognizer(Model):
         return self.template.corners()
 
     def embed(self, view: View) -> Tensor:
-        """(S, N, D) features of unit length."""
+        """(S, N, D) features, which are compared by cosine."""
         raise NotImplementedError
+
+    def unit_features(self, view: View) -> Tensor:
+        """`embed`, checked and scaled to unit length."""
+        features = self.embed(view)
+        require(
+            isinstance(features, Tensor) and features.ndim == 3 and features.shape[:2] == view.shape,
+            f"{self.name}.embed must return an (S, N, D) tensor, where (S, N) is view.shape, here {view.shape}.",
+        )
+        return unit_length(features.float())
 
     def enrol(self, view: View) -> Tensor:
         """(N, K, D): K gallery entries for each face of a view with one setting."""
-        return self.embed(view).transpose(0, 1)
+        return self.unit_features(view).transpose(0, 1)
 
     def read(self, view: View) -> Probes:
         """The work on probes that does not depend on the gallery."""
-        return Probes(self.embed(view), view)
+        return Probes(self.unit_features(view), view)
 
     def compare(self, probes: Probes, entries: Tensor) -> Tensor:
         """(S, N, G) similarities to the faces enrolled as (G, K, D) entries. The best of the K counts."""
@@ -131,6 +151,7 @@ class Recognizer(Model):
 
     def require_fitted(self) -> None:
         """Refuse to go on before `fit`."""
+        require(hasattr(self, "template"), f"The recognizer {self.name} has no template. Set one in its class.")
         require(self.fitted, f"The recognizer {self.name} is not fitted. Call fit(faces) first.")
 
 

@@ -8,8 +8,8 @@ import torch
 
 from coma_torch.data.faces import Faces
 from coma_torch.errors import InputError, require
-from coma_torch.files import PathLike
-from coma_torch.model import read_model
+from coma_torch.files import PathLike, as_path
+from coma_torch.model import NetworkSource, read_model
 from coma_torch.plugins import import_object, names_object
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.composite import Composite
@@ -25,7 +25,7 @@ RECOGNIZERS: dict[str, Callable[..., Recognizer]] = {
 REMEDIES: dict[str, Callable[[Recognizer], Recognizer]] = {
     kind.kind: kind for kind in (PerturbedGallery, Recrop, Retune, Realign, LinearHead)
 }
-_TAKES = {
+OPTIONS_TAKEN = {
     "eigenface": ("template", "components", "equalise"),
     "fisherface": ("template", "components", "equalise"),
     "e-fisherface": ("template", "components", "equalise"),
@@ -49,15 +49,15 @@ def load_recognizer(
     """
     text, device = str(name), torch.device(device)
     options = {key: value for key, value in options.items() if value is not None}
-    unknown = set(options) - {"preset"}.union(*_TAKES.values())
+    unknown = set(options) - {"preset"}.union(*OPTIONS_TAKEN.values())
     require(not unknown, f"Unknown options for a recognizer: {', '.join(sorted(unknown))}.")
     inner, _, remedy = text.rpartition("+")
     if inner and remedy.lower() in REMEDIES:
         return REMEDIES[remedy.lower()](load_recognizer(inner, device, embedder, **options)).to(device)
     if (key := text.lower()) in RECOGNIZERS:
-        chosen = {option: options[option] for option in _TAKES.get(key, ()) if option in options}
+        chosen = {option: options[option] for option in OPTIONS_TAKEN.get(key, ()) if option in options}
         return (shipped_gabor() if key == "gabor" and not chosen else RECOGNIZERS[key](**chosen)).to(device)
-    path = Path(text)
+    path = as_path(text)
     if path.suffix.lower() in (".onnx", ".pt2") or (names_object(text) and not path.exists()):
         return _network(text, device, options)
     require(
@@ -65,19 +65,39 @@ def load_recognizer(
         f"{path} is a pickle, which we do not open. Export the model to .pt2 or .onnx, or name it as module:object.",
     )
     if path.exists():
-        return read_model(path, Recognizer, _network(embedder, device, options) if embedder else None).to(device)
+        return read_model(path, Recognizer, network_source(embedder, device, **options)).to(device)
     raise InputError(
         f"Unknown recognizer {text!r}. Give one of {', '.join(RECOGNIZERS)}, a saved, .onnx or .pt2 file, or "
         f"module:object. Remedies follow a plus sign: {', '.join(REMEDIES)}."
     )
 
 
+def network_source(network: Any, device: torch.device, **options: Any) -> NetworkSource | None:
+    """How a saved model gets the user's network back. The input that it stored overrides any in `options`.
+
+    Args:
+        network: An `Embedder`, a module, a function, a name as `load_recognizer` takes it, or None.
+    """
+    if network is None:
+        return None
+    options = {key: value for key, value in options.items() if value is not None}
+
+    def with_stored_input(stored: dict[str, Any]) -> Embedder:
+        given = _network(str(network), device, options | stored) if isinstance(network, str | Path) else network
+        if isinstance(given, Embedder):
+            return given.with_input(**stored)
+        require(not isinstance(given, Recognizer), "it was built on a network, so give that and not a recognizer.")
+        return Embedder(given, **stored)
+
+    return with_stored_input
+
+
 def _network(text: str, device: torch.device, options: dict[str, Any]) -> Recognizer:
     from coma_torch.recognition.exported import PRESETS, load_exported, load_onnx
 
-    preset, path = options.get("preset"), Path(text)
+    preset, path = options.get("preset"), as_path(text)
     require(preset is None or preset in PRESETS, f"Unknown preset {preset!r}. Give one of {', '.join(PRESETS)}.")
-    chosen = PRESETS.get(preset or "", {}) | {key: options[key] for key in _TAKES["network"] if key in options}
+    chosen = PRESETS.get(preset or "", {}) | {key: options[key] for key in OPTIONS_TAKEN["network"] if key in options}
     if names_object(text) and not path.exists():
         found = import_object(text)
         return (found if isinstance(found, Recognizer) else Embedder(found, name=text, **chosen)).to(device)

@@ -2,21 +2,23 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from coma_torch.devices import upload
+from coma_torch.devices import full_precision, upload
 from coma_torch.errors import InputError, require
 from coma_torch.files import PathLike
 from coma_torch.geometry.offsets import star_offsets
+from coma_torch.geometry.pixels import as_float
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View
 from coma_torch.ops.normalise import unit_length
 from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.drawn_faces import drawn_faces
 from coma_torch.recognition.subspace import Discriminant
 
 COLOURS = ("rgb", "bgr", "grey")
@@ -118,8 +120,30 @@ class Embedder(Recognizer):
             "An Embedder holds only your own model, and our files hold no code. Export that model instead."
         )
 
+    def require_storable(self) -> None:
+        """Any Embedder can be part of a saved model, since the user gives it again."""
+
+    def with_input(self, template: Template, colour: str, value_range: Sequence[float]) -> "Embedder":
+        """The same network with that input."""
+        black, white = value_range
+        if (template, colour, (black, white)) == (self.template, self.colour, self.value_range):
+            return self
+        changed = Embedder(
+            self.external, template, colour, (black, white), self.batch_size, self.fixed_batch, self.name
+        )
+        return changed.to(self.device)
+
+    @torch.no_grad()
+    def signature(self) -> Tensor:
+        """Its features of eight drawn faces, which tell this network from any other."""
+        crops = as_float(upload(drawn_faces(self.template), self.device), self.channels)
+        with full_precision(self.device):
+            return self._features(crops)
+
     def embed(self, view: View) -> Tensor:
-        crops = view.crop(self.template, self.channels).flatten(0, 1)
+        return self._features(view.crop(self.template, self.channels).flatten(0, 1)).unflatten(0, view.shape)
+
+    def _features(self, crops: Tensor) -> Tensor:
         crops = crops * upload(self.template.mask, crops.device) if self.template.masked else crops
         crops = crops.flip(1) if self.colour == "bgr" else crops
         if (span := self.value_range) != (0, 1):
@@ -130,7 +154,7 @@ class Embedder(Recognizer):
         require(len({part.shape[1] for part in parts}) == 1, f"{self.name} returned embeddings of different lengths.")
         features = torch.cat(parts)
         require(features.isfinite().all(), f"{self.name} returned NaN or infinity. Check its value range and weights.")
-        return unit_length(features).unflatten(0, view.shape)
+        return unit_length(features)
 
     def _call(self, crops: Tensor, length: int) -> Tensor:
         count = len(crops)
@@ -186,4 +210,4 @@ class LinearHead(Discriminant):
         return torch.cat([super().trained_on, self.base.trained_on])
 
     def describe(self, view: View) -> Tensor:
-        return self.base.embed(view)
+        return self.base.unit_features(view)

@@ -12,7 +12,7 @@ from coma_torch.devices import chunk_length, full_precision
 from coma_torch.distributed import agreed, gather, share, total_
 from coma_torch.geometry.view import Stage
 from coma_torch.progress import bar
-from coma_torch.recognition.base import Recognizer, faces_per_chunk
+from coma_torch.recognition.base import Probes, Recognizer, faces_per_chunk
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,11 @@ def enrol(recognizer: Recognizer, faces: Faces, progress: bool = False) -> Tenso
     return total_(entries if len(entries) else torch.zeros(shape, device=device)).transpose(0, 1)
 
 
-def score_faces(
-    recognizer: Recognizer, faces: Faces, entries: Tensor, progress: bool = False
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """This process's chunks of (n, G) cosines against (K, G, D) entries, each with its faces' eyes."""
-    stage, device = recognizer.stage("probe"), recognizer.device
+def read_probes(recognizer: Recognizer, faces: Faces, gallery_size: int, progress: bool = False) -> Iterator[Probes]:
+    """This process's chunks of faces as probes, in lengths that leave room for their scores against the gallery."""
+    device = recognizer.device
+    stage = recognizer.stage("probe")
     with bar("Naming", len(faces), progress) as shown, full_precision(device):
-        for chunk, images in faces.stream(_chunks(faces, stage, device, entries.shape[1])):
-            probes = recognizer.read(stage.view(images, faces.marks[chunk], device))
-            yield recognizer.compare(probes, entries.transpose(0, 1))[0], faces.eyes[chunk]
+        for chunk, images in faces.stream(_chunks(faces, stage, device, gallery_size)):
+            yield recognizer.read(stage.view(images, faces.marks[chunk], device))
             shown.update(len(images))

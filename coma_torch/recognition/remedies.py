@@ -143,7 +143,7 @@ class Retune(Remedy):
 
     def compare(self, probes: Probes, entries: Tensor) -> Tensor:
         scores, steps = self.base.compare(probes, entries), upload(star_offsets(self._STEP), self.device)
-        around = torch.stack([self.base.embed(probes.view.moved(step)) for step in steps], -2)
+        around = torch.stack([self.base.unit_features(probes.view.moved(step)) for step in steps], -2)
         tangents = (around[..., :4, :] - around[..., 4:, :]) / 2  # (S, N, 4, D)
         gram = tangents @ tangents.mT
         gram += torch.eye(4, device=self.device) * (1e-3 * gram.diagonal(0, -2, -1).mean(-1)[..., None, None] + 1e-12)

@@ -16,6 +16,7 @@ from coma_torch.data.manifest import write_manifest
 from coma_torch.errors import require
 from coma_torch.evaluation import checkpoint
 from coma_torch.evaluation.comparison import COMPARISON_FILE, Comparison
+from coma_torch.evaluation.privacy import remove_names
 from coma_torch.evaluation.result import OUTCOMES_FILE, SweepResult
 from coma_torch.files import PathLike, as_path, claim, write_bytes, write_csv
 from coma_torch.journal import Journal, locked_folder
@@ -112,6 +113,10 @@ def _versions() -> dict[str, str]:
 
 def redraw_run(result: SweepResult | Comparison, folder: Path, figures: Sequence[str] = ()) -> Path:
     """Write again what derives from the outcomes, with any figure files that the run has. Returns the report."""
+    if isinstance(result, SweepResult):
+        remove_names(folder / OUTCOMES_FILE, "sweep")
+    else:
+        remove_names(folder / COMPARISON_FILE, "comparison")
     present = {Path(name).suffix.removeprefix(".") for name in _FIGURES if (folder / name).exists()}
     _draw(result, folder, sorted({*figures, *present}))
     return folder / REPORT_FILE

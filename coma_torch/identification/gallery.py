@@ -1,0 +1,286 @@
+"""`Gallery`: enrol people once, and name the faces in new images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from coma_torch.alignment.detector import Detector
+from coma_torch.alignment.finding import noting_rows, shipped_detector
+from coma_torch.alignment.marking import subjects, with_eyes
+from coma_torch.data.copies import find_copies, first_copies
+from coma_torch.data.faces import Faces
+from coma_torch.data.load import load_faces
+from coma_torch.data.names import case_problems, clean_name, name_key
+from coma_torch.distributed import gather
+from coma_torch.errors import refuse, require
+from coma_torch.fingerprints import EXACT_LENGTH, FINGERPRINT_LENGTH, upgrade_fingerprints
+from coma_torch.identification.cohort import BLURRED_PEOPLE, blurred_features, rehearse
+from coma_torch.identification.coverings import uncovered
+from coma_torch.identification.identified import Identified
+from coma_torch.identification.matcher import Matcher, Matches
+from coma_torch.model import Model
+from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.gallery import enrol, read_probes
+from coma_torch.recognition.remedies import Recrop, Retune
+from coma_torch.recognition.robust import Robust
+
+_MOST_LOOK_ALIKES_LISTED = 10
+
+
+class Gallery(Model):
+    """Enrolled people, as features only. `save` stores them together with the recognizer.
+
+    Args:
+        recognizer: By default `Robust` with its shipped weights. One that is not fitted is fitted by the first `add`.
+        names: The person of each stored face. Only loading passes this.
+        learnt: The enrolled people whom the recognizer was fitted on. Only loading passes this.
+    """
+
+    kind = "gallery"
+    is_personal = True
+    entries: Tensor
+    fingerprints: Tensor
+    cohort: Tensor
+    cohort_rows: Tensor
+    rehearsed: Tensor
+
+    def __init__(
+        self, recognizer: Recognizer | None = None, names: Sequence[str] = (), learnt: Sequence[str] = ()
+    ) -> None:
+        super().__init__()
+        self.recognizer = Robust() if recognizer is None else recognizer
+        self.names = list(names)
+        self.learnt = list(learnt)
+        self.register_buffer("entries", torch.empty(0))  # (K, G, D)
+        self.register_buffer("fingerprints", torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long))
+        self.register_buffer("cohort", torch.empty(0))  # (3, M, D) blurred features of a face each of M people
+        self.register_buffer("cohort_rows", torch.empty(0, dtype=torch.long))  # (M,) those faces
+        self.register_buffer("rehearsed", torch.empty(0))  # strangers' mean and spread, where no cohort can show them
+        self.to(self.recognizer.device)
+        self._matcher: Matcher | None = None
+
+    @property
+    def people(self) -> list[str]:
+        """The enrolled names."""
+        return list(dict.fromkeys(self.names))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What its owner should know about the enrolled people as they are now."""
+        if not self.names:
+            return ()
+        pairs = {tuple(sorted((self.names[i], self.names[j]))) for i, j in self._current_matcher().look_alikes}
+        listed = "; ".join(f"{first!r} and {second!r}" for first, second in sorted(pairs)[:_MOST_LOOK_ALIKES_LISTED])
+        note = (
+            f"Two names look like one person. A face that matches both stays unknown, until one is removed.\n{listed}"
+        )
+        return (note,) if pairs else ()
+
+    def add(
+        self,
+        faces: Any,
+        names: Sequence[str] | str | None = None,
+        *,
+        train: Faces | None = None,
+        progress: bool = False,
+    ) -> Faces:
+        """Enrol faces, and return them with their eyes and notes. A photo with no face or several is refused.
+
+        Args:
+            faces: What `load_faces` takes. Loose image files are named after themselves. Of a set with a split, the
+                gallery rows are enrolled.
+            names: One name for all, or one per face, in place of the faces' identities.
+            train: Fit the recognizer on these first. That is possible only while the gallery is empty.
+        """
+        if not isinstance(faces, Faces):
+            faces = load_faces(faces, need_identities=names is None)
+        if len(set(faces.splits)) > 1 and names is None:
+            faces = faces.gallery
+        faces = self._named(faces, names)
+        faces = self._new_only(with_eyes(faces, "gallery", self.device, progress, naming=True))
+        if train is not None or not self.recognizer.fitted:
+            require(not self.names, "The recognizer cannot be fitted again while people are enrolled.")
+            train = with_eyes(train or faces, "train", self.device, progress)
+            faces = faces.noting(*self.recognizer.fit(train, progress).notes)
+            trained_people = set(train.people)
+            self.learnt = [name for name in faces.people if name in trained_people]
+        if not len(faces):
+            return faces
+
+        bare, covered = uncovered(faces, self.recognizer)
+        entries = enrol(self.recognizer, bare, progress).transpose(0, 1)
+        if self.names:
+            self._require_length(entries.shape[2])
+        self._rehearse(faces, train)
+        self._grow_cohort(bare)
+        self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
+        self.fingerprints = torch.cat([self.fingerprints, _exact(faces.fingerprints()).to(self.device)])
+        self.names = self.names + faces.identities
+        return noting_rows(faces, covered, "gallery faces are partly covered, and were enrolled by what shows.")
+
+    def _named(self, faces: Faces, names: Sequence[str] | str | None) -> Faces:
+        if names is not None:
+            listed = [names] * len(faces) if isinstance(names, str) else [str(name) for name in names]
+            require(len(listed) == len(faces), f"There are {len(faces)} faces, but {len(listed)} names.")
+            faces = replace(faces, identities=listed)
+        elif not any(faces.identities) and all(isinstance(source, Path) for source in faces.sources):
+            stems = [source.stem for source in faces.sources if isinstance(source, Path)]
+            note = "The gallery has no identities, so each person is named after their file."
+            faces = replace(faces, identities=stems).noting(note)
+        faces = replace(faces, identities=[clean_name(name) for name in faces.identities])
+        faces.require_identities("gallery")
+
+        spelling = {clean_name(name): name for name in self.people}
+        known = list({name_key(name): name for name in spelling}.values())
+        refuse(case_problems(known + faces.identities, ["The gallery"] * len(known) + faces.origins))
+        return replace(faces, identities=[spelling.get(name, name) for name in faces.identities])
+
+    def _new_only(self, faces: Faces) -> Faces:
+        """Drop faces that are enrolled already, and refuse one face under two names."""
+        enrolled = len(self.names)
+        names = self.names + faces.identities
+        firsts = first_copies(torch.cat([self.fingerprints.cpu(), _exact(faces.fingerprints())]))[enrolled:]
+        refuse(
+            [
+                f"{origin}: this face is given as {name!r}, and also as {names[first]!r}."
+                for origin, name, first in zip(faces.origins, faces.identities, firsts.tolist(), strict=True)
+                if names[first] != name
+            ]
+        )
+        new = firsts == enrolled + torch.arange(len(faces))
+        return faces if new.all() else faces[new].noting(f"{int((~new).sum())} faces were enrolled already.")
+
+    def _require_length(self, length: int) -> None:
+        require(
+            length == self.entries.shape[2],
+            f"The gallery holds features of length {self.entries.shape[2]}, and {self.recognizer.name} gives {length}. "
+            "It was made with another network.",
+        )
+
+    def _rehearse(self, faces: Faces, train: Faces | None) -> None:
+        """Measure strangers on these faces, if the recognizer needs that and it has not succeeded yet."""
+        if self.recognizer.shipped or (len(self.rehearsed) and self.rehearsed.isfinite().all()):
+            return
+        fitted_on_them = bool((find_copies(faces.fingerprints(), self.recognizer.trained_on) >= 0).any())
+        if fitted_on_them or (train is not None and self.learnt):
+            self.rehearsed = rehearse(self.recognizer, faces, train or faces).to(self.device)
+        elif any(isinstance(part, Recrop | Retune) for part in self.recognizer.modules()):
+            self.rehearsed = rehearse(self.recognizer, faces, None).to(self.device)
+
+    def _grow_cohort(self, faces: Faces) -> None:
+        """Keep blurred features of people who are not in the cohort yet, before their faces are appended."""
+        if len(self.rehearsed):
+            return
+        members = {self.names[row] for row in self.cohort_rows.tolist()}
+        row_of: dict[str, int] = {}
+        for row, name in enumerate(faces.identities):
+            if name not in members:
+                row_of.setdefault(name, row)
+        rows = list(row_of.values())[: BLURRED_PEOPLE - len(members)]
+        if rows:
+            blurred = blurred_features(self.recognizer, faces[rows])
+            self.cohort = torch.cat([self.cohort, blurred], 1) if members else blurred
+            self.cohort_rows = torch.cat([self.cohort_rows, torch.tensor(rows).to(self.device) + len(self.names)])
+
+    def remove(self, *names: str) -> Self:
+        """Forget these people wholly. That is refused if the recognizer was fitted on one of them."""
+        kept = torch.ones(len(self.names), dtype=torch.bool)
+        keys = [name_key(name) for name in self.names]
+        for name in names:
+            wanted = name_key(name)
+            theirs = torch.tensor([key == wanted for key in keys], dtype=torch.bool)
+            require(theirs.any(), f"{name!r} is not enrolled.")
+            require(
+                not self._was_fitted_on(name, theirs),
+                f"{name!r} cannot be removed: the recognizer {self.recognizer.name} was fitted on their faces, and "
+                "part of them would stay in it. Make a new gallery without their photos, with a new fit "
+                "(coma enrol FACES --recognizer NAME --out FILE), and delete this one.",
+            )
+            kept &= ~theirs
+        if kept.all():
+            return self
+
+        self.names = [name for name, stays in zip(self.names, kept.tolist(), strict=True) if stays]
+        kept = kept.to(self.device)
+        self.entries = self.entries[:, kept]
+        self.fingerprints = self.fingerprints[kept]
+        if len(self.cohort_rows):
+            staying = kept[self.cohort_rows]
+            self.cohort = self.cohort[:, staying]
+            self.cohort_rows = (kept.cumsum(0) - 1)[self.cohort_rows[staying]]
+        return self
+
+    def _was_fitted_on(self, name: str, theirs: Tensor) -> bool:
+        if self.recognizer.shipped:
+            return False
+        if name_key(name) in map(name_key, self.learnt):
+            return True
+        return bool((find_copies(self.fingerprints.cpu()[theirs], self.recognizer.trained_on) >= 0).any())
+
+    @torch.no_grad()
+    def identify(
+        self,
+        images: Any,
+        boxes: Any = None,
+        *,
+        far: float = 0.01,
+        threshold: float | None = None,
+        every_face: bool = False,
+        detector: Detector | None = None,
+        progress: bool = False,
+    ) -> Identified:
+        """Name the face in each image. Given eyes are used; otherwise they are found, from the box if there is one.
+
+        Args:
+            images: Images or camera frames in memory, or what `load_faces` takes.
+            far: The share of strangers that may be given a name.
+            threshold: The least cosine similarity to name, in place of `far`.
+        """
+        require(self.names, "Nobody is enrolled.")
+        require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
+        matcher = self._current_matcher()
+        require(
+            threshold is not None or matcher.calibrators,
+            f"{matcher.people} people are too few to show how strangers score under {self.recognizer.name}. "
+            "Enrol four or more, give a threshold, or use the default recognizer.",
+        )
+        if isinstance(images, Faces):
+            faces = images
+        elif boxes is None:
+            faces = load_faces(images, need_identities=False)
+        else:
+            faces = Faces.from_images(images, boxes=boxes)
+        faces, row = subjects(faces, detector or shipped_detector(self.device), every_face, progress)
+        faces = faces.noting(*self.notes)
+        if not faces.marked.any():
+            return Identified.nobody(faces, row)
+
+        parts = []
+        for probes in read_probes(self.recognizer, faces[faces.marked], len(self.names), progress):
+            self._require_length(probes.features.shape[-1])
+            parts.append(matcher.match(probes))
+        matches = Matches(*map(torch.cat, zip(*gather(parts), strict=True)))
+        if threshold is None:
+            accepted = matcher.accepts(matches, far)
+        else:
+            accepted = (matches.similarity >= threshold) & ~matches.tied
+        return Identified.of(faces, row, matches, accepted, self.names)
+
+    def _current_matcher(self) -> Matcher:
+        """A matcher of the entries as they are now. Adding, removing and moving to a device all replace them."""
+        if self._matcher is None or self._matcher.entries is not self.entries:
+            position: dict[str, int] = {}
+            person = [position.setdefault(name_key(name), len(position)) for name in self.names]
+            self._matcher = Matcher(
+                self.recognizer, self.entries, person, self.cohort, self.cohort_rows, self.rehearsed
+            )
+        return self._matcher
+
+
+def _exact(fingerprints: Tensor) -> Tensor:
+    """Fingerprints that match by exact pixels only. A near copy under another name is a look-alike, not a certainty."""
+    return upgrade_fingerprints(fingerprints[:, :EXACT_LENGTH])

@@ -1,0 +1,132 @@
+"""Matching probes against one state of a gallery."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from coma_torch.devices import download, full_precision, upload
+from coma_torch.identification.calibration import ScoreCalibrator, face_weights, look_alike_score
+from coma_torch.identification.cohort import BLURRED_PEOPLE, BLURRED_WIDTHS, blur_levels
+from coma_torch.identification.normalisation import FaceNorms, Prior, fisher_z, z_scores
+from coma_torch.recognition.base import TIE, Probes, Recognizer, best_entries
+
+# At each blur level, under the shipped weights on ORL, whose uniform conditions make people alike. Rounded up. The last
+# two allow for a gallery photo that is blurred too, which a gallery of one or two people could not show.
+_SHIPPED_PRIORS = (Prior(0.12, 0.075), Prior(0.12, 0.08), Prior(0.15, 0.095), Prior(0.3, 0.12))
+_SPREAD_OVER_ISOTROPIC = 1.1  # random unit vectors have 1 / sqrt(D); SFace has 1.0 to 1.1 times that
+_COHORT_SCORES = 2**23  # the most that calibrating may hold, unless the cohort would then be too small
+_MOST_IN_COHORT = 512
+_CLEAR_LEAD = 1.0  # standard deviations, over another person who would be named too
+
+
+class Matches(NamedTuple):
+    """Per probe, on the host.
+
+    Attributes:
+        face: Its best gallery face.
+        score: That face's z-score.
+        similarity: That face's cosine.
+        rival_score: The best z-score of any other person.
+        tied: Whether that person has the same cosine.
+        blur_level: Of the probe.
+    """
+
+    face: Tensor
+    score: Tensor
+    similarity: Tensor
+    rival_score: Tensor
+    tied: Tensor
+    blur_level: Tensor
+
+
+class Matcher:
+    """Scores probes, and says which of them may be named.
+
+    Args:
+        entries: (K, G, D).
+        person: (G,) of each face, counted from 0 in order of appearance.
+        blurred: (3, M, D) features of the faces at the (M,) `blurred_rows`, from `blurred_features`.
+        rehearsed: Strangers' mean and spread from `rehearse`. If empty, the cohort shows them.
+    """
+
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        entries: Tensor,
+        person: Sequence[int],
+        blurred: Tensor,
+        blurred_rows: Tensor,
+        rehearsed: Tensor,
+    ) -> None:
+        self.recognizer = recognizer
+        self.entries = entries
+        self.people = max(person) + 1
+        self.person = upload(person, entries.device)
+        self.weights = face_weights(self.person)
+        self.look_alikes: list[tuple[int, int]] = []  # faces of two names that are far too alike for two people
+        if len(rehearsed):
+            self.calibrators = self._rehearsed_calibrators(*rehearsed.tolist())
+        elif recognizer.shipped or self.people >= 3:
+            with full_precision(entries.device):
+                self.calibrators = self._cohort_calibrators(person, blurred, blurred_rows.tolist())
+        else:
+            self.calibrators = []
+
+    def _rehearsed_calibrators(self, mean: float, spread: float) -> list[ScoreCalibrator]:
+        if math.isnan(mean):
+            return []
+        return [ScoreCalibrator.known(mean, spread, self.person)] * (1 + len(BLURRED_WIDTHS))
+
+    def _cohort_calibrators(
+        self, person: Sequence[int], blurred: Tensor, blurred_rows: list[int]
+    ) -> list[ScoreCalibrator]:
+        """One per blur level. The cohort is a face each of some people; where no blurred one is kept, a sharp one."""
+        row_of: dict[int, int] = {}
+        for row in [*blurred_rows, *range(len(person))]:
+            row_of.setdefault(person[row], row)
+        size = max(BLURRED_PEOPLE, min(_MOST_IN_COHORT, _COHORT_SCORES // len(person)))
+        rows = upload(list(row_of.values())[:size], self.entries.device)
+        entries = self.entries.transpose(0, 1)
+        sharp = self.entries[0, rows]
+        scores = fisher_z(best_entries(sharp, entries))
+        strangers = self.person[rows, None] != self.person
+        too_alike = strangers & (scores > look_alike_score(scores[strangers], self.people, self._prior(0)))
+        self.look_alikes = [(int(rows[i]), face) for i, face in too_alike.nonzero().tolist()]
+        strangers &= ~too_alike
+        calibrators = [ScoreCalibrator.fit(scores, strangers, self.person, self._prior(0))]
+        for level in range(1, 1 + len(BLURRED_WIDTHS)):
+            features = sharp[:BLURRED_PEOPLE].clone()
+            if blurred_rows:
+                features[: len(blurred_rows)] = blurred[level - 1]
+            scores = fisher_z(best_entries(features, entries))
+            calibrators.append(ScoreCalibrator.fit(scores, strangers[:BLURRED_PEOPLE], self.person, self._prior(level)))
+        return calibrators
+
+    def _prior(self, blur_level: int) -> Prior:
+        if self.recognizer.shipped:
+            return _SHIPPED_PRIORS[blur_level]
+        return Prior(None, _SPREAD_OVER_ISOTROPIC / math.sqrt(self.entries.shape[2]))
+
+    def match(self, probes: Probes) -> Matches:
+        """For probes at one setting. Without calibrators, the scores are the cosines."""
+        cosines = self.recognizer.compare(probes, self.entries.transpose(0, 1))[0]
+        levels = blur_levels(probes.view)
+        scores = cosines
+        if self.calibrators:
+            mean = torch.stack([each.norms.mean for each in self.calibrators])
+            spread = torch.stack([each.norms.spread for each in self.calibrators])
+            scores = z_scores(fisher_z(cosines), FaceNorms(mean[levels], spread[levels]), self.person, self.weights)
+        score, face = scores.max(1, keepdim=True)
+        rival_score, rival = scores.masked_fill(self.person == self.person[face], -torch.inf).max(1, keepdim=True)
+        similarity = cosines.gather(1, face)
+        tied = ((similarity - cosines.gather(1, rival)).abs() < TIE) & rival_score.isfinite()
+        return Matches(*download(face[:, 0], score[:, 0], similarity[:, 0], rival_score[:, 0], tied[:, 0], levels))
+
+    def accepts(self, matches: Matches, far: float) -> Tensor:
+        """(N,) whether each probe matches one person, and only one, better than all but `far` of strangers would."""
+        threshold = torch.tensor([each.threshold(far) for each in self.calibrators])[matches.blur_level]
+        contested = (matches.rival_score > threshold) & (matches.score - matches.rival_score < _CLEAR_LEAD)
+        return (matches.score > threshold) & ~contested & ~matches.tied
