@@ -1,6 +1,4 @@
-"""The detector beside OpenCV's Haar cascade, and naming people from raw photos."""
-
-from dataclasses import replace
+"""The detector beside OpenCV's Haar cascade."""
 
 import cv2
 import numpy as np
@@ -13,7 +11,6 @@ from torchvision.ops import box_convert, box_iou
 import coma_torch as coma
 from coma_torch.data.degrade import Dice
 from coma_torch.data.distance import WIDTHS, poor_camera, shrink_to_width
-from coma_torch.evaluation.scenes import make_scene
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float
 from coma_torch.training.clutter import sample_pictures
@@ -114,52 +111,5 @@ def photos(options):
     table(["Pictures", "Faces", "Detections", "ms each"], rows)
 
 
-def open_set(gallery_faces, probes, people, device):
-    """The share of enrolled people's probes named rightly, and of strangers named at all, over random galleries."""
-    rng, named, fooled, robust = np.random.default_rng(people), [], [], coma.Robust().to(device)
-    for _ in range(40 if people < 10 else 10):
-        gallery = coma.Gallery(robust)
-        gallery.add(gallery_faces[rng.permutation(len(gallery_faces))[:people].tolist()])
-        for truth, name in zip(probes.identities, gallery.identify(probes).identities, strict=True):
-            named.append(name == truth) if truth in gallery.names else fooled.append(name != "")
-    return f"{100 * np.mean(named):.1f}% / {100 * np.mean(fooled):.1f}%"
-
-
-def naming(options):
-    """Naming with the shipped recognizer and no marks: rank-1, then named / strangers named at the default 1%"""
-    rows, net = [], coma.load_aligner("net", options.device)
-
-    def found_eyes(faces):
-        blank = replace(
-            faces, marks=torch.full_like(faces.marks, torch.nan), boxes=torch.full_like(faces.boxes, torch.nan)
-        )
-        return replace(coma.find_eyes(blank, net).faces, check_marks=False)
-
-    lfw = coma.load_faces(options.data / "lfw/feret_shaped.csv")
-    sets = {
-        "London": coma.load_faces(options.data / "london/faces.csv"),
-        "ORL": coma.load_faces(options.data / "orl/faces.csv"),
-    }
-    for label, faces in (sets | {"LFW, held out": lfw[is_held_out(lfw.identities, 15)]}).items():
-        enrolled, full = found_eyes(faces.gallery), found_eyes(faces.probe)
-        enrolled, everyone = enrolled[enrolled.marked], coma.Gallery(coma.Robust().to(options.device))
-        everyone.add(enrolled)
-        many = 50 if len(enrolled) > 50 else 20
-        for width in (None, *WIDTHS):
-            probes = found_eyes(make_scene(full, width, 1, "simulated", None, seed=1).faces) if width else full
-            rank1 = np.mean([a == b for a, b in zip(everyone.identify(probes).nearest, probes.identities, strict=True)])
-            rates = [open_set(enrolled, probes, people, options.device) for people in (4, many)]
-            rows.append(
-                [
-                    label,
-                    f"{width} px" if width else "full size",
-                    f"{100 * rank1:.1f}% of {len(enrolled)}",
-                    rates[0],
-                    f"{rates[1]} ({many})",
-                ]
-            )
-    table(["Set", "Probes", "Rank-1", "4 enrolled", "More enrolled"], rows)
-
-
 if __name__ == "__main__":
-    run(__doc__, frames, photos, naming)
+    run(__doc__, frames, photos)

@@ -35,12 +35,13 @@ def measured(command, folder):
 
 
 def repeated(faces, count, folder):
-    """`count` rows that cycle through grey faces. Each repeat is a new file under noise of its own."""
+    """`count` rows that cycle through grey faces. Each repeat is a new file with its own shading, so no copy."""
     rows, images, rng = faces[[i % len(faces) for i in range(count)]], faces.images(), np.random.default_rng(0)
     sources, copies = list(rows.sources), Path(tempfile.mkdtemp(dir=folder))
     for i in range(len(faces), count):
         pixels, sources[i] = images[i % len(faces)][0].numpy(), copies / f"{i}.jpg"
-        noisy = (pixels + rng.integers(-2, 3, pixels.shape, np.int16)).clip(0, 255).astype(np.uint8)
+        shading = Image.fromarray(rng.normal(0, 3, (12, 12)).astype(np.float32)).resize(pixels.shape[::-1])
+        noisy = (pixels + np.asarray(shading)).clip(0, 255).astype(np.uint8)
         Image.fromarray(noisy).save(sources[i], quality=90)
     return replace(rows, sources=sources)
 

@@ -1,0 +1,115 @@
+"""Coverings drawn on photos, in shapes and textures that the inpainter's training never makes."""
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from sklearn.datasets import load_sample_images
+
+_UNIT = 100  # pixels per eye distance on the drawing, whose mid-eyes are at (2, 2) units
+
+
+def _points(pairs):
+    return [((x + 2) * _UNIT, (y + 2) * _UNIT) for x, y in pairs]
+
+
+def _mirrored(half):
+    return [*half, *((-x, y) for x, y in reversed(half))]
+
+
+def _aviators(pen):
+    for side in (-1, 1):
+        lens = [(0.1, -0.22), (0.55, -0.28), (0.95, -0.2), (0.98, 0.15), (0.75, 0.45), (0.4, 0.4), (0.12, 0.05)]
+        pen.polygon(_points((side * x, y) for x, y in lens), fill=235)
+    pen.line(_points([(-1.1, -0.2), (1.1, -0.2)]), fill=255, width=5)
+
+
+def _visor(pen):
+    pen.polygon(_points(_mirrored([(0, -0.3), (1.1, -0.35), (1.05, 0.2), (0.3, 0.35), (0, 0.12)])), fill=255)
+
+
+def _surgical_mask(pen):
+    pen.polygon(_points(_mirrored([(0, 0.25), (0.5, 0.45), (1.0, 0.55), (0.9, 1.3), (0.4, 1.85), (0, 1.9)])), fill=255)
+    for side in (-1, 1):
+        pen.line(_points([(side, 0.55), (side * 1.2, 0.1)]), fill=255, width=4)
+
+
+def _scarf(pen):
+    pen.polygon(_points([(-1.3, 0.62), (-0.4, 0.48), (0.5, 0.55), (1.3, 0.45), (1.5, 2.6), (-1.5, 2.6)]), fill=255)
+
+
+def _bandana(pen):
+    pen.polygon(_points(_mirrored([(0, 0.4), (1.15, 0.5), (0.9, 1.4), (0, 2.4)])), fill=255)
+
+
+def _cap(pen):
+    pen.polygon(_points(_mirrored([(0, -0.15), (0.9, -0.25), (1.35, -0.4), (1.1, -1.5), (0, -1.9)])), fill=255)
+
+
+def _hand(pen):
+    pen.ellipse(_points([(0.1, 0.7), (1.4, 2.0)]), fill=255)
+    for finger in range(4):
+        pen.line(_points([(0.7, 0.85 + 0.26 * finger), (-0.75, 0.65 + 0.27 * finger)]), fill=255, width=25)
+
+
+def _plain(rng, y, x):
+    return np.broadcast_to(rng.uniform(0, 255, 3), (*x.shape, 3))
+
+
+def _dark(rng, y, x):
+    return rng.uniform(0, 50, 3) + 25 * np.cos(y[..., None] / 15)
+
+
+def _tartan(rng, y, x):
+    first, second, ground = rng.uniform(0, 255, (3, 3))
+    return (np.where(x[..., None] % 34 < 14, first, ground) + np.where(y[..., None] % 34 < 14, second, ground)) / 2
+
+
+def _dots(rng, y, x):
+    return np.where(np.hypot(x % 30 - 15, y % 30 - 15)[..., None] < 8, *rng.uniform(0, 255, (2, 3)))
+
+
+def _pleats(rng, y, x):
+    return np.array([150, 195, 225]) * (0.8 + 0.2 * (y[..., None] % 28) / 28)
+
+
+def _print(rng, y, x):
+    return load_sample_images().images[rng.integers(2)][y % 420, x + 100]
+
+
+def _skin(rng, y, x):
+    return np.array([205, 155, 130]) * (0.85 + 0.15 * np.cos((y - x / 8)[..., None] / 4.2))
+
+
+COVERINGS = {
+    "aviators": (_aviators, _dark),
+    "visor": (_visor, _plain),
+    "surgical mask": (_surgical_mask, _pleats),
+    "tartan scarf": (_scarf, _tartan),
+    "printed scarf": (_scarf, _print),
+    "dotted bandana": (_bandana, _dots),
+    "cap": (_cap, _plain),
+    "hand": (_hand, _skin),
+}
+
+
+def draw_covering(kind, seed):
+    """One covering as an RGBA picture."""
+    shape, texture = COVERINGS[kind]
+    y, x = np.mgrid[: 5 * _UNIT, : 4 * _UNIT]
+    picture = Image.fromarray(texture(np.random.default_rng(seed), y, x).clip(0, 255).astype(np.uint8))
+    alpha = Image.new("L", picture.size)
+    shape(ImageDraw.Draw(alpha))
+    picture.putalpha(alpha)
+    return picture
+
+
+def wearing(image, eyes, covering):
+    """A (C, H, W) uint8 photo whose face, at these (2, 2) eyes, wears the covering."""
+    photo = Image.fromarray(image.expand(3, -1, -1).permute(1, 2, 0).numpy()).convert("RGBA")
+    left, right = (complex(*eye) + 0.5 + 0.5j for eye in eyes.tolist())
+    shrink = max(1, round(_UNIT / abs(right - left)))
+    step = _UNIT / shrink / (right - left)
+    corner = (2 + 2j) * _UNIT / shrink - step * (left + right) / 2
+    affine = (step.real, -step.imag, corner.real, step.imag, step.real, corner.imag)
+    layer = covering.reduce(shrink).transform(photo.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
+    return torch.from_numpy(np.array(Image.alpha_composite(photo, layer).convert("RGB"))).permute(2, 0, 1)
