@@ -10,10 +10,10 @@ from harness import race, run, table
 
 import coma_torch as coma
 from coma_torch.alignment.mct import EXHAUSTIVE
-from coma_torch.data.degrade import Dice
-from coma_torch.data.distance import WIDTHS
-from coma_torch.evaluation.comparison import debiased_errors
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.data.degradations.distance import WIDTHS
+from coma_torch.data.degradations.effects import Rng
+from coma_torch.evaluation.aligners.result import debiased_errors
+from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
 from coma_torch.training.recipes import is_held_out
 
@@ -67,7 +67,7 @@ def accuracy(options):
 
 def rough_starts(options):
     """Eye error in % on London at 53 px, by where the box comes from"""
-    faces, dice = marked_sets(options.data)["London"][0], Dice(2)
+    faces, rng = marked_sets(options.data)["London"][0], Rng(2)
     images, boxes, truth = shots(faces, 53, 10)
     seen = [peers.haar_faces().detectMultiScale(image, 1.1, 3, minSize=(40, 40)) for image in images]
     hit = [i for i, found in enumerate(seen) if len(found)]
@@ -75,7 +75,7 @@ def rough_starts(options):
 
     turned = []
     for image, eyes, angle in zip(
-        faces.images() * 10, faces.eyes.repeat(10, 1, 1), dice.uniform(-20, 20, 10 * len(faces)), strict=True
+        faces.images() * 10, faces.eyes.repeat(10, 1, 1), rng.uniform(-20, 20, 10 * len(faces)), strict=True
     ):
         matrix = cv2.getRotationMatrix2D(eyes.mean(0).tolist(), float(angle), 1)
         picture = cv2.warpAffine(peers.grey_arrays([image])[0], matrix, (450, 450), borderMode=cv2.BORDER_REPLICATE)
@@ -83,8 +83,8 @@ def rough_starts(options):
     rolled = shots(coma.Faces.from_images([p for p, _ in turned], eyes=torch.stack([e for _, e in turned])), 53, 1)
 
     distance = (truth[:, 1] - truth[:, 0]).norm(dim=1, keepdim=True)
-    size = dice.log_uniform(0.7, 1.6, len(truth), 1) * distance * torch.tensor([2, 2.25])
-    middle = truth.mean(1) + dice.uniform(-0.3, 0.3, len(truth), 2) * distance
+    size = rng.log_uniform(0.7, 1.6, len(truth), 1) * distance * torch.tensor([2, 2.25])
+    middle = truth.mean(1) + rng.uniform(-0.3, 0.3, len(truth), 2) * distance
     cases = {
         "The protocol's boxes": (images, boxes, truth),
         "OpenCV's Haar boxes": ([images[i] for i in hit], haar, truth[hit]),

@@ -12,10 +12,10 @@ from workloads import measured
 
 import coma_torch as coma
 from coma_torch.alignment.mct import WINDOW
-from coma_torch.data.degrade import Dice
-from coma_torch.training.camera import random_poses
-from coma_torch.training.mct import window_codes
+from coma_torch.data.degradations.effects import Rng
+from coma_torch.training.aligners.mct import window_codes
 from coma_torch.training.recipes import cameras
+from coma_torch.training.synthetic.camera import random_poses
 
 ROUNDS = 480
 RULES = {"Exact, discrete": {"rule": "discrete", "per_pass": 1}, "Exact, real": {"per_pass": 1}, "Default": {}}
@@ -23,11 +23,11 @@ RULES = {"Exact, discrete": {"rule": "discrete", "per_pass": 1}, "Exact, real": 
 
 def samples(camera, faces, window=WINDOW):
     """One aligned and five mis-aligned windows per face."""
-    dice, codes = Dice(0), torch.empty(faces, 6, window.height - 2, window.width - 2, dtype=torch.int16)
+    rng, codes = Rng(0), torch.empty(faces, 6, window.height - 2, window.width - 2, dtype=torch.int16)
     for part in codes.split(100):
-        frames, eyes = camera.shoot(dice, width := dice.log_number(13, 50), len(part), harsh=0.3)
+        frames, eyes = camera.shoot(rng, width := rng.log_number(13, 50), len(part), harsh=0.3)
         part[:] = window_codes(
-            frames, torch.stack([eyes, *(random_poses(eyes, dice, 0.1, 0.1, 6) for _ in range(5))], 1), window, width
+            frames, torch.stack([eyes, *(random_poses(eyes, rng, 0.1, 0.1, 6) for _ in range(5))], 1), window, width
         )
     return codes.flatten(0, 1), torch.arange(6 * faces) % 6 == 0
 

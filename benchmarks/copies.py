@@ -10,9 +10,9 @@ from harness import run, table
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.data.copies import photo_numbers
-from coma_torch.data.images import read_pixels
-from coma_torch.data.sketch import sketch
+from coma_torch.data.copies.search import photo_numbers
+from coma_torch.data.copies.sketch import sketch
+from coma_torch.data.pixels.arrays import read_pixels
 
 SETS = {"ORL": "orl/faces.csv", "London": "london/faces.csv", "LFW": "lfw_colour/faces.csv"}
 

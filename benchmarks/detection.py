@@ -9,12 +9,12 @@ from sklearn.datasets import load_sample_images
 from torchvision.ops import box_convert, box_iou
 
 import coma_torch as coma
-from coma_torch.data.degrade import Dice
-from coma_torch.data.distance import WIDTHS, poor_camera, shrink_to_width
+from coma_torch.data.degradations.distance import WIDTHS, poor_camera, shrink_to_width
+from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float
-from coma_torch.training.clutter import sample_pictures
 from coma_torch.training.recipes import is_held_out
+from coma_torch.training.synthetic.clutter import sample_pictures
 
 
 def backgrounds():
@@ -34,7 +34,7 @@ def scenery(pictures, rng):
 
 def frames_with(faces, width, draws):
     """Each head, cut out along an ellipse, placed in scenery and put through the distance protocol's camera."""
-    rng, dice, pictures, frames, boxes = np.random.default_rng(width), Dice(width), backgrounds(), [], []
+    rng, rng, pictures, frames, boxes = np.random.default_rng(width), Rng(width), backgrounds(), [], []
     y, x = np.mgrid[:240, :320]
     for image, eyes in zip(faces.images() * draws, faces.eyes.repeat(draws, 1, 1), strict=True):
         small, scale = shrink_to_width(as_float(image, 1), eyes, width)
@@ -43,9 +43,7 @@ def frames_with(faces, width, draws):
         head = cv2.warpAffine(small[0].numpy(), np.c_[np.eye(2), shift], (320, 240), borderMode=cv2.BORDER_REPLICATE)
         (u, v), d = (eyes + shift).mean(0).tolist(), float(eye_distance(eyes))
         alpha = np.clip((1 - np.hypot((x - u) / (1.3 * d), (y - v - 0.15 * d) / (1.9 * d))) * d, 0, 1)
-        frames.append(
-            poor_camera(torch.tensor(alpha * head + (1 - alpha) * scenery(pictures, rng))[None].float(), dice)
-        )
+        frames.append(poor_camera(torch.tensor(alpha * head + (1 - alpha) * scenery(pictures, rng))[None].float(), rng))
         boxes.append(boxes_from_eyes(eyes + shift))
     return torch.stack(frames), torch.stack(boxes)
 

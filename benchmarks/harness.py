@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from coma_torch.devices import choose_device
+from coma_torch.runtime.devices import choose_device
 
 
 def arguments(description, parts):

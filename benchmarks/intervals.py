@@ -20,7 +20,7 @@ from coma_torch.evaluation.intervals import (
     resample,
 )
 from coma_torch.evaluation.metrics import robustness, robustness_gain
-from coma_torch.evaluation.tables import resampled_drift
+from coma_torch.evaluation.sweeps.tables import resampled_drift
 
 RATES = (0.5, 0.7, 0.9, 0.95, 0.99, 0.999)
 PEOPLE = (10, 20, 40, 100, 300, 1000)

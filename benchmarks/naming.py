@@ -18,8 +18,8 @@ from harness import run, table
 
 import coma_torch as coma
 from coma_torch.alignment.base import CONFIDENT
-from coma_torch.data.distance import WIDTHS
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.data.degradations.distance import WIDTHS
+from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 

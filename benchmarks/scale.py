@@ -40,7 +40,8 @@ def growth(options):
         }
         figures = {name: measured([*COMA, *job, "--device", options.device], folder) for name, job in jobs.items()}
     table(
-        ["Job", "Seconds", "Peak GB"], [[name, f"{time:.1f}", f"{peak:.2f}"] for name, (time, peak) in figures.items()]
+        ["SweepJob", "Seconds", "Peak GB"],
+        [[name, f"{time:.1f}", f"{peak:.2f}"] for name, (time, peak) in figures.items()],
     )
 
 

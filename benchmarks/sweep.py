@@ -7,7 +7,7 @@ import torch
 from harness import race, run, seconds, table
 
 import coma_torch as coma
-from coma_torch.evaluation.axes import distinct_settings
+from coma_torch.evaluation.sweeps.axes import distinct_settings
 from coma_torch.geometry.frames import invert, move_marks
 from coma_torch.ops.normalise import standardise_
 

@@ -4,12 +4,10 @@ from typing import Any
 
 import torch
 
-# Importing a model's class is what lets a file name it.
-import coma_torch.alignment.booster
-import coma_torch.identification.gallery  # noqa: F401
-from coma_torch.files import PathLike
-from coma_torch.model import Model, read_model
-from coma_torch.recognition.catalogue import network_source
+from coma_torch.models.base import Model
+from coma_torch.models.reading import read_model
+from coma_torch.recognition.loader import network_source
+from coma_torch.runtime.files import PathLike
 
 
 def load(path: PathLike, device: torch.device | str = "cpu", embedder: Any = None) -> Any:

@@ -16,8 +16,8 @@ from hypothesis import settings
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.alignment.marking import with_eyes
 from coma_torch.cli.main import main
+from coma_torch.detection.roles import with_marks
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
@@ -58,7 +58,7 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def orl(device):
-    return with_eyes(coma.load_orl(), "ORL", device)
+    return with_marks(coma.load_orl(), "ORL", device)
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.data.degrade import Dice
-from coma_torch.data.distance import rough_boxes
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.data.degradations.distance import rough_boxes
+from coma_torch.data.degradations.effects import Rng
+from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import (
     boxes_from_eyes,
     eye_distance,
@@ -18,8 +18,8 @@ from coma_torch.geometry.frames import (
     resize_points,
     transform,
 )
-from coma_torch.model import WEIGHTS
-from coma_torch.training.clutter import sample_pictures
+from coma_torch.models.registry import REGISTRY
+from coma_torch.training.synthetic.clutter import sample_pictures
 
 MOST_ERROR = {"net": 0.025, "mct": 0.045, "mct-exhaustive": 0.055, "haar": 0.115, "edge": 0.13, "none": 0.16}
 
@@ -30,7 +30,7 @@ def error(truth, found):
 
 @pytest.fixture(scope="module")
 def shots(labelled):
-    return labelled.images(), rough_boxes(labelled.eyes, Dice(0)), labelled.eyes
+    return labelled.images(), rough_boxes(labelled.eyes, Rng(0)), labelled.eyes
 
 
 @pytest.mark.parametrize("name", MOST_ERROR)
@@ -126,7 +126,7 @@ def test_bad_boxes_are_refused(shots):
 
 
 def test_both_aligners_ship_in_under_5_mb():
-    assert sum((WEIGHTS / f"{name}.safetensors").stat().st_size for name in ("net", "mct")) < 5e6
+    assert sum(REGISTRY[name].weights.path.stat().st_size for name in ("net", "mct")) < 5e6
 
 
 @pytest.mark.parametrize("width", [53, 28, 14])
@@ -165,7 +165,7 @@ def test_the_detector_on_large_and_face_free_pictures(labelled, device):
 
 @pytest.mark.parametrize("draws_at_once", [14, 4096])
 def test_comparing_aligners(draws_at_once, few, device, monkeypatch):
-    monkeypatch.setattr("coma_torch.evaluation.scenes._DRAWS_AT_ONCE", draws_at_once)
+    monkeypatch.setattr("coma_torch.evaluation.aligners.scenes._DRAWS_AT_ONCE", draws_at_once)
 
     def shifted(images, boxes):
         return coma.load_aligner("none").align(images, boxes).eyes + 2

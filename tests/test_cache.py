@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.data import cache, store
+from coma_torch.data.pixels import cache, store
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.data import photo_index
-from coma_torch.data.copies import find_copies, first_copies, photo_numbers
-from coma_torch.data.sketch import SKETCH, sketch
+from coma_torch.data.copies import index as photo_index
+from coma_torch.data.copies.search import find_copies, first_copies, photo_numbers
+from coma_torch.data.copies.sketch import SKETCH, sketch
 from coma_torch.evaluation.protocol import prepare
-from coma_torch.fingerprints import EXACT_LENGTH, upgrade_fingerprints
 from coma_torch.geometry.frames import resize_points
+from coma_torch.models.fingerprints import EXACT_LENGTH, upgrade_fingerprints
 
 CPU = torch.device("cpu")
 

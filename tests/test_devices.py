@@ -9,17 +9,17 @@ import torch
 from simulated import DEVICE, simulation
 
 import coma_torch as coma
-from coma_torch.alignment.finding import shipped_detector
-from coma_torch.alignment.marking import with_eyes
-from coma_torch.data.degrade import Dice
-from coma_torch.data.distance import rough_boxes
-from coma_torch.devices import download
-from coma_torch.recognition import base
-from coma_torch.recognition.gallery import enrol
-from coma_torch.training.camera import Camera, face_tiles
-from coma_torch.training.mct import MctTraining
-from coma_torch.training.net import NetTraining
-from coma_torch.training.tiny import TinyTraining
+from coma_torch.data.degradations.distance import rough_boxes
+from coma_torch.data.degradations.effects import Rng
+from coma_torch.detection.loader import shipped_detector
+from coma_torch.detection.roles import with_marks
+from coma_torch.recognition.chunks import faces_per_chunk
+from coma_torch.recognition.enrolment import enrol
+from coma_torch.runtime.devices import download
+from coma_torch.training.aligners.mct import MctTraining
+from coma_torch.training.aligners.net import NetTraining
+from coma_torch.training.aligners.tiny import TinyTraining
+from coma_torch.training.synthetic.camera import Camera, face_tiles
 
 
 @pytest.fixture(scope="module")
@@ -65,12 +65,12 @@ def test_a_sweep_waits_once_a_chunk(name, unchecked):
         return waits_of(model, lambda m: sweep(m).runs[0].measures["genuine"])
 
     stage = model.stage("probe", offsets)
-    chunks = len(unchecked.probe.chunks(base.faces_per_chunk(stage, DEVICE, len(unchecked.probe))))
+    chunks = len(unchecked.probe.chunks(faces_per_chunk(stage, DEVICE, len(unchecked.probe))))
     assert waits(unchecked.probe[:9]) + chunks - 1 == waits(unchecked.probe) <= 3 + chunks
 
 
 def test_a_fit_waits_only_to_solve(unchecked, monkeypatch):
-    monkeypatch.setattr(base, "faces_per_chunk", lambda *_: 8)
+    monkeypatch.setattr("coma_torch.recognition.fitting.faces_per_chunk", lambda *_: 8)
     assert waits_of(coma.EFisherface(), lambda m: m.fit(unchecked.train).bias, atol=1e-3) <= 4
 
 
@@ -83,7 +83,7 @@ def test_boosting_waits_only_to_start(few):
 @pytest.mark.parametrize(("name", "atol"), [("net", 0.01), ("mct", 0.5)])  # rounding can flip census bits
 @pytest.mark.parametrize("as_batch", [False, True])
 def test_an_aligner_waits_once_a_pass(name, atol, as_batch, few):
-    images, boxes = few.images()[:40], rough_boxes(few.eyes[:40], Dice(0))
+    images, boxes = few.images()[:40], rough_boxes(few.eyes[:40], Rng(0))
 
     def align(aligner):
         return aligner.align(torch.stack(images).to(aligner.device) if as_batch else images, boxes).eyes
@@ -100,10 +100,10 @@ def test_the_detector_waits_once_a_stage(few):
 def test_marks_are_checked_on_the_device(few):
     eyes = few.eyes[:20].clone()
     eyes[3] *= 0.6
-    faces = coma.Faces.from_images(few.images()[:20], eyes=eyes, boxes=rough_boxes(few.eyes[:20], Dice(0)))
+    faces = coma.Faces.from_images(few.images()[:20], eyes=eyes, boxes=rough_boxes(few.eyes[:20], Rng(0)))
     try:
         with simulation(), pytest.raises(coma.InputError, match=r"^Image 3: the eyes are marked"):
-            with_eyes(faces, "probe", DEVICE)
+            with_marks(faces, "probe", DEVICE)
     finally:
         shipped_detector.cache_clear()
 
@@ -124,10 +124,10 @@ def test_naming_waits_once_a_chunk(unchecked):
 def test_a_training_step_waits_only_to_choose_its_false_faces(kind, allowed, few):
     camera = Camera(*face_tiles(few.images(), few.eyes), torch.zeros(2, 1, 128, 128, dtype=torch.uint8))
     with simulation() as waits:
-        module, dice = kind(camera, camera).to(DEVICE), Dice(0, DEVICE)
+        module, rng = kind(camera, camera).to(DEVICE), Rng(0, DEVICE)
         module._negatives = torch.zeros(4, 1, 32, 32).to(DEVICE)
         waits.clear()
-        loss = module._ranking_loss(dice) if kind is MctTraining else sum(module.losses(dice).values())
+        loss = module._ranking_loss(rng) if kind is MctTraining else sum(module.losses(rng).values())
         loss.backward()
         assert waits.total() == allowed and loss.device == DEVICE and loss.isfinite()
 
@@ -155,7 +155,7 @@ def stages(unchecked):
     """A function that gives every stage's answer on a device, and those answers on the CPU."""
     faces = unchecked
     images = faces.gallery.images()
-    boxes = rough_boxes(faces.gallery.eyes, Dice(0))
+    boxes = rough_boxes(faces.gallery.eyes, Rng(0))
     offsets = coma.star_offsets(1.7)
     codes = coma.census(torch.stack(faces.images())[:, 0, 40:52, 30:44])
     labels = faces.labels(faces.people) < 4

@@ -7,9 +7,9 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import coma_torch as coma
-from coma_torch.data import decode
 from coma_torch.data.faces import seen_before
-from coma_torch.data.images import read_pixels
+from coma_torch.data.pixels import decode
+from coma_torch.data.pixels.arrays import read_pixels
 
 GREY = (np.add.outer(np.arange(48) * 2, np.arange(64) * 2) + 10).astype(np.uint8)
 POINTS = "".join(

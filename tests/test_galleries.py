@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import coma_torch as coma
-from coma_torch.storage import read_tensors
+from coma_torch.runtime.storage import read_tensors
 
 NETWORK = """
 import torch

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.evaluation.aligners.scenes import make_scene
 
 
 def rates(gallery, probes):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import binom, binomtest
 
 import coma_torch as coma
-from coma_torch.data.pairs import Pairs
+from coma_torch.data.readers.pairs import Pairs
 from coma_torch.evaluation.intervals import estimate, estimate_difference, estimate_robustness, resample
-from coma_torch.evaluation.outcomes import Outcomes
+from coma_torch.evaluation.sweeps.outcomes import Outcomes
 
 TRIALS = 400
 EXACT_LOW = 0.025 ** (1 / 20)  # of 20 hits in 20

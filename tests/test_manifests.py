@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.data import rows
 from coma_torch.data.names import clean_name
+from coma_torch.data.readers import rows
 
 HEADER = "path,identity,left_eye_x,left_eye_y,right_eye_x,right_eye_y,split\n"
 BODY = "a/1.png,007,10.5,20,30.25,21,gallery\na/é 2.png,NA,11,22.5,31,20,probe\na/3.png,Zoë,,,,,probe\n"

@@ -12,13 +12,13 @@ from PIL import Image
 from test_storage import patterns
 
 import coma_torch as coma
-from coma_torch.alignment.detector import Detector
-from coma_torch.alignment.marking import with_eyes
 from coma_torch.alignment.net import Regressor
-from coma_torch.data.orl import TYPICAL_EYES
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.data.readers.orl import TYPICAL_EYES
+from coma_torch.detection.detector import Detector
+from coma_torch.detection.roles import with_marks
+from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import boxes_from_eyes, eye_error, offsets_between
-from coma_torch.training.clutter import sample_pictures
+from coma_torch.training.synthetic.clutter import sample_pictures
 
 ZERO = torch.zeros(1, 2, 2)
 NO_EYES = torch.full((2, 2), torch.nan)
@@ -82,9 +82,9 @@ def test_wrong_rows_are_refused_by_name(rows, spoil, role, orl, device):
     eyes[rows] = spoil(eyes[rows])
     faces = rebuilt(orl.gallery, images, eyes=eyes)
     with pytest.raises(coma.InputError, match="trust-marks") as refusal:
-        with_eyes(faces, role, device)
+        with_marks(faces, role, device)
     assert named_rows(refusal.value) == list(rows)
-    assert torch.equal(with_eyes(replace(faces, check_marks=False), role, device).eyes, eyes)
+    assert torch.equal(with_marks(replace(faces, check_marks=False), role, device).eyes, eyes)
 
 
 def test_a_stray_row_of_a_large_set_is_named_and_found_again(orl, fisher):
@@ -122,7 +122,7 @@ def with_bystanders(faces):
 def test_right_marks_on_hard_faces_are_used_as_given(harden, orl, device):
     faces = harden(orl.probe[::2])
     for role in ("gallery", "train", "probe"):
-        assert torch.equal(with_eyes(faces, role, device).eyes, faces.eyes)
+        assert torch.equal(with_marks(faces, role, device).eyes, faces.eyes)
 
 
 def test_images_that_are_no_faces_keep_working():
@@ -138,9 +138,9 @@ def test_each_face_is_looked_at_once(few, device, monkeypatch):
     detect = Detector.detect
     monkeypatch.setattr(Regressor, "forward", lambda self, crops: looks.append(len(crops)) or forward(self, crops))
     marked = rebuilt(few[:20], eyes=few.eyes[:20])
-    with_eyes(marked[[*range(10), *range(10)]], "train", device)
-    with_eyes(marked[5:], "gallery", device)
-    with_eyes(marked, "probe", device)
+    with_marks(marked[[*range(10), *range(10)]], "train", device)
+    with_marks(marked[5:], "gallery", device)
+    with_marks(marked, "probe", device)
     assert looks == [10, 10]
 
     searched = []
@@ -148,8 +148,8 @@ def test_each_face_is_looked_at_once(few, device, monkeypatch):
     unmarked = rebuilt(few[:4])
     listed = [0, 1, 0, 2, 1]
     assert errors(few.eyes[listed], coma.find_eyes(unmarked[listed]).faces.eyes).max() < 0.01
-    with_eyes(unmarked[listed], "train", device)
-    assert errors(few.eyes[:4], with_eyes(unmarked, "gallery", device).eyes).max() < 0.01
+    with_marks(unmarked[listed], "train", device)
+    assert errors(few.eyes[:4], with_marks(unmarked, "gallery", device).eyes).max() < 0.01
     assert searched == [3, 3, 1]
 
 
@@ -165,8 +165,8 @@ def test_a_doubtful_box_is_no_face(as_align_wrote_it, doubtful, few, device):
     with pytest.raises(coma.InputError, match="no face was found to enrol") as refusal:
         coma.Gallery().add(faces)
     assert named_rows(refusal.value) == list(range(count))
-    assert with_eyes(faces, "train", device).origins == faces.origins[count:]
-    assert with_eyes(faces, "probe", device).marked.tolist() == [False] * count + [True] * 2
+    assert with_marks(faces, "train", device).origins == faces.origins[count:]
+    assert with_marks(faces, "probe", device).marked.tolist() == [False] * count + [True] * 2
     gallery = coma.Gallery()
     gallery.add(few.gallery)
     assert gallery.identify(faces, threshold=-1).identities == [""] * count + ["s1", "s2"]
@@ -186,7 +186,7 @@ def test_given_eyes_do_not_make_a_face(scenery, few, device):
     walls = coma.Faces.from_images([wall(1), wall(2)], eyes=TYPICAL_EYES)
     assert gallery.identify(walls, threshold=-1).identities == ["", ""]
     with pytest.raises(coma.InputError, match="Image 1: no face"):
-        with_eyes(walls, "gallery", device, naming=True)
+        with_marks(walls, "gallery", device, naming=True)
 
 
 def as_corners(boxes):

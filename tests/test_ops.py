@@ -18,14 +18,14 @@ from sklearn.svm import LinearSVC
 import coma_torch as coma
 from coma_torch.alignment import booster as booster_module
 from coma_torch.alignment.booster import Boosting
-from coma_torch.alignment.rivals import label_components
-from coma_torch.data.degrade import compress
+from coma_torch.alignment.eye_detectors import label_components
+from coma_torch.data.degradations.effects import compress
+from coma_torch.evaluation.sweeps.screening.quantised import QuantisedProjection
 from coma_torch.ops.gabor import gabor_energy, gabor_filters
 from coma_torch.ops.lut import SlidingTables, window_scores
 from coma_torch.ops.normalise import equalise, standardise_
+from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions, project
 from coma_torch.ops.resample import area_shrink
-from coma_torch.ops.rough import RoughProjection
-from coma_torch.ops.subspace import Principal, Scatter, fisher_directions, project
 from coma_torch.ops.svm import nonnegative_svm
 
 sides = st.integers(3, 9)
@@ -119,7 +119,7 @@ def test_boosting_refuses_bad_input():
 @pytest.mark.parametrize("shape", [(40, 90), (300, 25)])
 def test_pca_equals_scikit_learns(shape, device):
     rows = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(3, 1, shape[1]) + 2
-    principal = Principal(len(rows), device)
+    principal = StreamingPCA(len(rows), device)
     for part in rows.to(device).split(17):
         principal.update(part)
     mean, directions, variances = (t.cpu() for t in principal.solve(10))
@@ -133,7 +133,7 @@ def test_lda_equals_scikit_learns(device):
     generator = torch.Generator().manual_seed(0)
     labels = torch.randint(5, (90,), generator=generator)
     rows = torch.randn(3, 90, 12, generator=generator) + torch.randn(5, 12, generator=generator)[labels]
-    scatter = Scatter(5, 12, device)
+    scatter = StreamingScatter(5, 12, device)
     for part, own in zip(rows.split(25, 1), labels.split(25), strict=True):
         scatter.update(part.to(device), own)
     within, between = (t.cpu() for t in scatter.matrices())
@@ -210,7 +210,7 @@ def test_a_rough_projection_errs_no_more_than_it_says(seed, length, run, size):
     generator = torch.Generator().manual_seed(seed)
     rows, directions = (torch.randn(n, length, generator=generator).repeat_interleave(run, 1) for n in (40, 100))
     rows, bias = rows * size, torch.randn(100, generator=generator) * size
-    projection = RoughProjection(directions, bias)
+    projection = QuantisedProjection(directions, bias)
     found, noise = projection(rows)
     said = torch.hypot(noise[:, None] * directions.norm(dim=1), projection.weight_noise * rows.norm(dim=1)[:, None])
     exact = rows.double() @ directions.double().T + bias

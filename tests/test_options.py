@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import coma_torch as coma
 from coma_torch.cli.config import parse
-from coma_torch.cli.options import check_options
+from coma_torch.cli.unused_options import check_options
 
 
 @pytest.fixture

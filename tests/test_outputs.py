@@ -18,9 +18,9 @@ import coma_torch as coma
 from coma_torch.cli import photos as photo_commands
 from coma_torch.cli.main import main
 from coma_torch.cli.session import Session
-from coma_torch.journal import locked_folder
-from coma_torch.locks import locked
 from coma_torch.report import html
+from coma_torch.runtime.journal import locked_folder
+from coma_torch.runtime.locks import locked
 
 SWEEP = ("--recognizer", "eigenface", "--no-paper-axes", "--jitter", 1, "--draws", 2)
 TRAIN = ("--model", "net", "--clutter", 4, "--set", "epochs=1", "--set", "steps=1", "--set", "batch=4")

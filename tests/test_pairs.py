@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.data.pairs import Pairs
+from coma_torch.data.readers.pairs import Pairs
 from coma_torch.evaluation import protocol as protocols
 
 CPU = torch.device("cpu")
@@ -34,8 +34,10 @@ def pairs_of(faces, rows):
 
 def test_both_sides_take_the_most_prominent_face_and_each_photo_is_searched_once(snapshots, monkeypatch):
     searched = []
-    with_eyes = protocols.with_eyes
-    monkeypatch.setattr(protocols, "with_eyes", lambda faces, *rest: searched.append(faces) or with_eyes(faces, *rest))
+    with_marks = protocols.with_marks
+    monkeypatch.setattr(
+        protocols, "with_marks", lambda faces, *rest: searched.append(faces) or with_marks(faces, *rest)
+    )
     protocol = protocols.prepare(pairs_of(snapshots, [(CROWD, 0), (CROWD, 5), (0, CROWD), (5, 0)]), None, [], CPU)
     assert [len(faces) for faces in searched] == [3]
     assert torch.equal(protocol.gallery.eyes[0], protocol.probe.eyes[2])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageSequence
 
 import coma_torch as coma
-from coma_torch.data.images import as_images, read_pixels
+from coma_torch.data.pixels.arrays import as_images, read_pixels
 
 RGB = np.random.default_rng(0).integers(5, 250, (24, 32, 3), dtype=np.uint8)
 GREY = RGB[..., 0].copy()

@@ -10,9 +10,9 @@ from onnx import TensorProto, helper
 from torch import nn
 
 import coma_torch as coma
-from coma_torch.recognition.gallery import enrol
-from coma_torch.training.base import make_trainer, step_numbers
-from coma_torch.training.fitting import fit_with_lightning
+from coma_torch.recognition.enrolment import enrol
+from coma_torch.training.recognizers import fit_with_lightning
+from coma_torch.training.runner import make_trainer, step_numbers
 
 ZERO = torch.zeros(1, 2, 2)
 MAKERS = {
@@ -99,7 +99,7 @@ def test_colour_order_value_range_and_fixed_batches():
     embedder = coma.Embedder(
         lambda x: seen.append(x) or x.mean((2, 3)), "ban", "bgr", (-1, 1), batch_size=5, fixed_batch=True
     )
-    assert enrol(embedder, coma.Faces.from_images(red, eyes=[[30, 30], [55, 30]])).shape == (3, 1, 3)
+    assert enrol(embedder, coma.Faces.from_images(red, eyes=[[30, 30], [55, 30]])).shape == (1, 3, 3)
     assert seen[0].shape == (5, 3, 45, 40) and seen[0][0, :, 9, 9].tolist() == pytest.approx([-1, 0, 1], abs=1e-5)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import coma_torch as coma
-from coma_torch.model import WEIGHTS
-from coma_torch.storage import read_tensors, write_tensors
+from coma_torch.models.registry import REGISTRY
+from coma_torch.runtime.storage import read_tensors, write_tensors
 
 SECRET = "Zebediah"
 STORED = Path(__file__).parent / "stored/v1"
@@ -25,7 +25,7 @@ def private(photos, fisher, tmp_path):
         shutil.copytree(person, root / "people" / f"{SECRET} {person.name}")
     (root / "people" / f"{SECRET} {person.name}" / f"{SECRET}.docx").write_text("no image")
     coma.Eigenface().fit(coma.load_faces(photos)[-20:]).save(root / "model.safetensors")
-    shutil.copy(WEIGHTS / "net.safetensors", root / "aligner.safetensors")
+    shutil.copy(REGISTRY["net"].weights.path, root / "aligner.safetensors")
     return root
 
 

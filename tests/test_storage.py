@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 import coma_torch as coma
-from coma_torch import storage
+from coma_torch.runtime import storage
 
 STORED = sorted((Path(__file__).parent / "stored").iterdir())
 

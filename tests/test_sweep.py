@@ -13,12 +13,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_curve
 
 import coma_torch as coma
-from coma_torch.evaluation import screen
-from coma_torch.evaluation.engine import Job
 from coma_torch.evaluation.metrics import ranks
-from coma_torch.evaluation.tolerance import error_at_loss
+from coma_torch.evaluation.sweeps.engine import SweepJob
+from coma_torch.evaluation.sweeps.screening import quantised as rough
+from coma_torch.evaluation.sweeps.screening import screen
+from coma_torch.evaluation.sweeps.tolerance import error_at_loss
 from coma_torch.geometry.frames import move_marks
-from coma_torch.ops import rough
 
 ZERO = torch.zeros(1, 2, 2)
 
@@ -103,7 +103,7 @@ def test_screening_changes_no_decision(orl, images_each, components, integers, m
     probe = joined(orl.probe, replace(orl.probe[0], sources=[torch.full((1, 112, 92), 90, dtype=torch.uint8)]))
     expected = coma.sweep(model, gallery, probe, offsets, scores=True).hits
     monkeypatch.setattr(screen, "_RIVAL_COST", 1)
-    monkeypatch.setattr(Job, "measure", None)
+    monkeypatch.setattr(SweepJob, "measure", None)
     if not integers:
         monkeypatch.setattr(rough, "has_integer_products", lambda: False)
     assert torch.equal(coma.sweep(model, gallery, probe, offsets).hits, expected)

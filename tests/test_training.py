@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.data.degrade import Dice
-from coma_torch.evaluation.scenes import make_scene
+from coma_torch.data.degradations.effects import Rng
+from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, offsets_between
-from coma_torch.training.camera import random_poses
-from coma_torch.training.net import NetTraining
+from coma_torch.training.aligners.net import NetTraining
+from coma_torch.training.synthetic.camera import random_poses
 
 SMALL = {
     "net": {"epochs": 2, "steps": 4, "batch": 16},
@@ -48,7 +48,7 @@ def unseen(labelled, few):
 def error_left(refine, faces, width, spread):
     """The share of the eye error that `refine` leaves of a start with that spread. An untrained model leaves all."""
     scene = make_scene(faces, width, 3, "simulated", None, 0).faces
-    start = random_poses(scene.eyes, Dice(0), spread, spread, 40 * spread)
+    start = random_poses(scene.eyes, Rng(0), spread, spread, 40 * spread)
     return error(scene.eyes, refine(scene.images(), start).eyes) / error(scene.eyes, start)
 
 
@@ -84,10 +84,10 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, manifest, monkeypat
     train(cli, manifest, "net", "whole")
     losses = NetTraining.losses
 
-    def stop_in_the_second_epoch(self, dice):
+    def stop_in_the_second_epoch(self, rng):
         if self.current_epoch:
             raise KeyboardInterrupt
-        return losses(self, dice)
+        return losses(self, rng)
 
     with monkeypatch.context() as patch:
         patch.setattr(NetTraining, "losses", stop_in_the_second_epoch)

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.alignment.marking import with_eyes
+from coma_torch.detection.roles import with_marks
 from coma_torch.evaluation.widths import own_width
 from coma_torch.report import text
-from coma_torch.storage import write_tensors
+from coma_torch.runtime.storage import write_tensors
 
 FIGURES = ["eye_error", "rank1", "ms_per_face"]
 
@@ -82,7 +82,7 @@ def test_marked_is_scored_only_on_probes_with_marks(kept, six, fisher):
 
 def test_marks_that_are_nets_own_are_pointed_out(six, tool, fisher, device):
     bare = replace(six, marks=torch.full_like(six.marks, torch.nan))
-    for faces, expected in ((with_eyes(bare, "probe", device), True), (tool, False)):
+    for faces, expected in ((with_marks(bare, "probe", device), True), (tool, False)):
         notes = coma.compare(faces, ["none"], fisher, widths=None, draws=1).notes
         assert any("agreement with net" in note for note in notes) == expected
 

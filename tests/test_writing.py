@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.files import atomic, clear_leftovers, write_bytes
-from coma_torch.locks import BusyError, locked
-from coma_torch.storage import read_tensors, write_tensors
+from coma_torch.runtime.files import atomic, clear_leftovers, write_bytes
+from coma_torch.runtime.locks import BusyError, locked
+from coma_torch.runtime.storage import read_tensors, write_tensors
 
 HOLDER = """
 import sys
-from coma_torch.files import atomic
+from coma_torch.runtime.files import atomic
 with atomic(sys.argv[1]) as scratch:
     scratch.write_text("half")
     print("writing", flush=True)

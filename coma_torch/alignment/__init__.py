@@ -1,1 +1,1 @@
-"""Aligners and the face detector."""
+"""Aligners: from a rough box to marks."""

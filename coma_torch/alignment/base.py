@@ -6,35 +6,41 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.boxes import read_boxes, refuse_other_conventions
-from coma_torch.data.images import as_images
-from coma_torch.devices import full_precision, upload
-from coma_torch.errors import refuse, require
+from coma_torch.alignment.box_conventions import read_boxes, refuse_other_conventions
+from coma_torch.data.pixels.arrays import as_images
 from coma_torch.geometry.frames import eyes_from_boxes
 from coma_torch.geometry.warp import Images
-from coma_torch.model import Model
+from coma_torch.models.base import Model
+from coma_torch.runtime.batching import ALIGNED_FACES
+from coma_torch.runtime.devices import full_precision, upload
+from coma_torch.runtime.errors import refuse, require
 
 CONFIDENT = 0.5
 """A fit with less confidence than this is a bad fit, or no face."""
 
 
 class Alignment(NamedTuple):
-    """What an aligner found: `eyes` (N, 2, 2) in image pixels, and `confidence` (N,) in 0..1."""
+    """What an aligner found: `marks` (N, K, 2) in image pixels, eyes first, and `confidence` (N,) in 0..1."""
 
-    eyes: Tensor
+    marks: Tensor
     confidence: Tensor
+
+    @property
+    def eyes(self) -> Tensor:
+        """(N, 2, 2) the first two marks."""
+        return self.marks[:, :2]
 
     @staticmethod
     def join(parts: Sequence["Alignment"]) -> "Alignment":
         """Concatenate results."""
-        return Alignment(torch.cat([p.eyes for p in parts]), torch.cat([p.confidence for p in parts]))
+        return Alignment(torch.cat([p.marks for p in parts]), torch.cat([p.confidence for p in parts]))
 
 
 class Aligner(Model):
     """Finds the eyes of a face from a rough box. A subclass implements `refine`."""
 
-    cpu_batch = 256
-    """Faces per call of `refine` on the CPU. Other devices take 32 times as many."""
+    batch_size = ALIGNED_FACES
+    """Faces per call of `refine`."""
 
     judges_faces = False
     """Whether a confidence near zero means that there is no face, and not only that the aligner gave up."""
@@ -72,7 +78,7 @@ class Aligner(Model):
         if self.sure_from:
             reading = read_boxes(self.align_from, self.sure_from, images, boxes)
             refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
-            found = Alignment(reading.eyes, reading.confidence)
+            found = Alignment(reading.marks, reading.confidence)
         else:
             found = self.align_from(images, eyes_from_boxes(boxes))
         return Alignment(upload(found.eyes, self.device), upload(found.confidence, self.device))
@@ -81,7 +87,7 @@ class Aligner(Model):
         """Run `refine` over any number of checked images, batch by batch. The results are on the host."""
         if not len(images):
             return Alignment(rough_eyes, rough_eyes.new_empty(0))
-        batch = self.cpu_batch * (1 if self.device.type == "cpu" else 32)
+        batch = self.batch_size.on(self.device)
         with full_precision(self.device), torch.inference_mode():
             starts = range(0, len(images), batch)
             parts = [self.refine(images[i : i + batch], rough_eyes[i : i + batch]) for i in starts]

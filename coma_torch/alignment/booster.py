@@ -6,14 +6,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from coma_torch.devices import chunk_length, upload
-from coma_torch.distributed import share
-from coma_torch.errors import require
-from coma_torch.model import Model
-from coma_torch.ops import boosting
+from coma_torch.models.base import Model
+from coma_torch.ops import weak_learners as boosting
 from coma_torch.ops.census import CODES
 from coma_torch.ops.lut import window_scores
-from coma_torch.progress import bar
+from coma_torch.runtime.batching import chunk_length
+from coma_torch.runtime.devices import upload
+from coma_torch.runtime.distributed import shard
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.progress import progress_bar
 
 _SHORTLIST = 128  # locations, and at most an eighth of them
 _AHEAD = 8  # rounds
@@ -72,7 +73,7 @@ class LutBooster(Model):
         if codes.device.type != "cpu":
             self.to(codes.device)
         session = Boosting(self.reset(*codes.shape[1:]), codes, aligned.bool())
-        with bar("Boosting", self.rounds, progress, "round") as shown:
+        with progress_bar("Boosting", self.rounds, progress, "round") as shown:
             session.run(shown.update)
         return self
 
@@ -108,7 +109,7 @@ class Boosting:
     def __init__(self, booster: LutBooster, codes: Tensor, aligned: Tensor) -> None:
         self.booster, self.samples = booster, len(codes)
         weights = torch.where(aligned, 0.5 / aligned.sum(), 0.5 / (~aligned).sum()).to(booster.device)
-        mine = share(range(len(codes)))
+        mine = shard(range(len(codes)))
         assert isinstance(mine, range)
         rows = slice(mine.start, None, mine.step)
         codes, aligned = codes[rows].to(booster.device), aligned[rows].to(booster.device)

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.base import Aligner, Alignment
-from coma_torch.devices import chunk_length, download
-from coma_torch.errors import require
 from coma_torch.geometry.frames import move_marks, pose_offsets
 from coma_torch.geometry.templates import TEMPLATES, Template
 from coma_torch.geometry.view import Stage, widen
 from coma_torch.geometry.warp import Images
 from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import SlidingTables
+from coma_torch.runtime.batching import MCT_FACES, chunk_length
+from coma_torch.runtime.devices import download
+from coma_torch.runtime.errors import require
 
 WINDOW = TEMPLATES["ban"]
 SMALL_WINDOW = Template(20, 22, ((4.5, 7), (14.5, 7)))
@@ -68,7 +69,7 @@ class MctAligner(Aligner):
 
     kind = "mct"
     sure_from = 0.7  # of 1,500 fits that a misread box put off the face, 16 were above 0.5 and 2 above 0.9
-    cpu_batch = 96
+    batch_size = MCT_FACES
     tables: Tensor
     small_tables: Tensor
     calibration: Tensor

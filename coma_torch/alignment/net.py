@@ -1,16 +1,17 @@
 """The `net` aligner: small convolutional regressors."""
 
 import copy
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from coma_torch.alignment.base import Aligner, Alignment
-from coma_torch.devices import beside, download
 from coma_torch.geometry.frames import eye_distance, transform
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, select, warp
+from coma_torch.runtime.devices import download, upload_like
 
 COARSE = Template(32, 32, ((11, 13), (20, 13)))
 FINE = Template(48, 48, ((13.5, 18), (33.5, 18)))
@@ -52,7 +53,7 @@ class Regressor(nn.Module):
         features = self.body(plain[:, 0, :, :, None].permute(0, 3, 1, 2))  # channels last
         output = self.head(features.permute(0, 2, 3, 1).flatten(1)).float()
         moves = output[:, :4].unflatten(1, (2, 2)) * (self.gain * self.template.eye_distance)
-        return moves + beside(moves, self.template.marks), output[:, 4]
+        return moves + upload_like(moves, self.template.marks), output[:, 4]
 
     def crops(self, images: Images, image_from_crop: Tensor) -> Tensor:
         """What `forward` takes, on its device."""
@@ -106,6 +107,12 @@ class NetAligner(Aligner):
         aligner = NetAligner(tiny is not None).to(coarse.get_parameter("head.0.weight").device)
         aligner.coarse, aligner.fine, aligner.tiny = coarse.folded(), fine.folded(), tiny.folded() if tiny else None
         return aligner.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Once it may be trained, its weights no longer count as the shipped ones."""
+        if mode:
+            self.origin = None
+        return super().train(mode)
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
         return self.finish(images, self.coarse.refine(images, rough_eyes).eyes)

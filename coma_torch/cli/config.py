@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from coma_torch.cli.parser import build
-from coma_torch.errors import InputError, require
-from coma_torch.limits import MAX_CONFIG_BYTES
+from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.limits import MAX_CONFIG_BYTES
 
 # A flag also overrides the option in the file that would take its place.
 _OVERRIDES = {"far": "threshold", "widths": "as_they_are"}

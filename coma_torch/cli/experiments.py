@@ -8,33 +8,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coma_torch.alignment.marking import with_eyes
 from coma_torch.cli.config import resolved
-from coma_torch.cli.options import SWEPT_BY_DEFAULT
 from coma_torch.cli.session import Session
+from coma_torch.cli.unused_options import SWEPT_BY_DEFAULT
 from coma_torch.data.faces import Faces
-from coma_torch.data.orl import load_orl
-from coma_torch.data.pairs import load_pairs
-from coma_torch.distributed import gather, is_first
-from coma_torch.errors import InputError, require
-from coma_torch.evaluation import axes as axis
-from coma_torch.evaluation import checkpoint
-from coma_torch.evaluation.compare import DEFAULT_ALIGNERS, can_rank
-from coma_torch.evaluation.compare import compare as run_comparison
-from coma_torch.evaluation.comparison import COMPARISON_FILE, Comparison
-from coma_torch.evaluation.result import SweepResult, distinct_names, load_run
-from coma_torch.evaluation.scenes import matching_eyes
-from coma_torch.evaluation.sweep import sweep as run_sweep
+from coma_torch.data.readers.orl import load_orl
+from coma_torch.data.readers.pairs import load_pairs
+from coma_torch.detection.roles import with_marks
+from coma_torch.evaluation.aligners.result import COMPARISON_FILE, Comparison
+from coma_torch.evaluation.aligners.run import DEFAULT_ALIGNERS, can_rank
+from coma_torch.evaluation.aligners.run import compare as run_comparison
+from coma_torch.evaluation.aligners.scenes import match_marks
+from coma_torch.evaluation.sweeps import axes as axis
+from coma_torch.evaluation.sweeps import checkpoint
+from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names, load_run
+from coma_torch.evaluation.sweeps.run import sweep as run_sweep
 from coma_torch.geometry.offsets import Jitter, Measured
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.catalogue import load_recognizer, training_faces
+from coma_torch.recognition.fitting import needs_fit, training_rows
+from coma_torch.recognition.loader import is_built_in, load_recognizer
 from coma_torch.report.folder import CHECKPOINT_FOLDER, RUN_FILES, redraw_run, writing_run
+from coma_torch.runtime.distributed import all_gather, is_rank_zero
+from coma_torch.runtime.errors import InputError, require
 
 
 def demo(session: Session) -> None:
     """Fisherface, E-Fisherface and robust on the ORL faces, whose eyes the aligner finds."""
     folder = session.output_folder()
-    faces = with_eyes(load_orl(), "ORL", session.device, session.arguments.progress)
+    faces = with_marks(load_orl(), "ORL", session.device, session.arguments.progress)
     models = [
         load_recognizer(name, session.device).fit(faces.train) for name in ("fisherface", "e-fisherface", "robust")
     ]
@@ -61,9 +62,9 @@ def sweep(session: Session) -> None:
         require(len(faces.probe), f"{a.faces} has no probes. Mark some rows as probe, or give each person two images.")
     session.note(faces.notes)
     _fit_all(session, names, models, faces, ranked)
-    if a.overwrite and is_first():
+    if a.overwrite and is_rank_zero():
         checkpoint.clear(folder / CHECKPOINT_FOLDER)
-    gather([None])  # nobody reads the chunks while they are being cleared
+    all_gather([None])  # nobody reads the chunks while they are being cleared
     result = run_sweep(
         dict(
             zip(
@@ -91,18 +92,12 @@ def _label(name: str, model: Recognizer) -> str:
 
 
 def _fit_all(session: Session, names: list[str], models: list[Recognizer], faces: Faces, ranked: bool) -> None:
-    with_found_eyes = None
     for name, model in zip(names, models, strict=True):
-        if not ranked and "train" not in faces.splits:
+        if needs_fit(model, faces, is_built_in(name)):
             require(
-                model.fitted,
-                f"{name} needs named faces to train on. Try --recognizer robust.",
+                ranked or "train" in faces.splits, f"{name} needs named faces to train on. Try --recognizer robust."
             )
-        elif training := training_faces(model, name, faces):
-            with_found_eyes = with_found_eyes or with_eyes(
-                training, "train", session.device, session.arguments.progress
-            )
-            session.note(model.fit(with_found_eyes, session.arguments.progress).notes)
+            session.note(model.fit(training_rows(faces), session.arguments.progress).notes)
 
 
 def _axes(session: Session, faces: Faces) -> list[axis.Axis]:
@@ -114,7 +109,7 @@ def _axes(session: Session, faces: Faces) -> list[axis.Axis]:
         axes.append(axis.worst_axis(a.worst))
     if a.measured:
         marked = faces[faces.marked]
-        other = matching_eyes(marked, session.other_faces(a.measured))
+        other = match_marks(marked, session.other_faces(a.measured))
         both = ~other.isnan().any(2).any(1)
         require(both.any(), f"No image has eyes in both {a.faces} and {a.measured}.")
         session.note(
@@ -148,7 +143,7 @@ def compare(session: Session) -> None:
         faces,
         dict(zip(distinct_names([Path(name).name for name in aligners]), aligners.values(), strict=True)),
         model,
-        refit=ranked and training_faces(model, a.recognizer, faces) is not None,
+        refit=ranked and needs_fit(model, faces.split, is_built_in(a.recognizer)),
         widths=None if a.as_they_are else a.widths,
         **{key: getattr(a, key) for key in ("boxes", "draws", "seed", "progress")},
     )
@@ -175,7 +170,7 @@ def report(session: Session) -> None:
             result.verification()
     result.summary()  # a refused sigma must stop us before anything is written
     if in_place:
-        if is_first():
+        if is_rank_zero():
             _show(session, _findings(result), redraw_run(result, first, a.figures or ()))
         return
     if a.out and not is_own_folder:
@@ -189,7 +184,7 @@ class _Findings(NamedTuple):
 
 
 def _publish(session: Session, result: SweepResult | Comparison, folder: Path, split: Faces | None = None) -> None:
-    if is_first():
+    if is_rank_zero():
         a = session.arguments
         for name in RUN_FILES:  # also those that will be removed and not written
             session.outputs.check(folder / name)

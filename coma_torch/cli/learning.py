@@ -6,10 +6,11 @@ from pathlib import Path
 from coma_torch.cli.config import option_name
 from coma_torch.cli.outputs import writable
 from coma_torch.cli.session import Session
-from coma_torch.distributed import is_first
-from coma_torch.errors import require
-from coma_torch.files import claim
-from coma_torch.training.fitting import fit_with_lightning
+from coma_torch.recognition.fitting import training_rows
+from coma_torch.runtime.distributed import is_rank_zero
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import claim
+from coma_torch.training.recognizers import fit_with_lightning
 
 
 def fit(session: Session) -> None:
@@ -21,18 +22,17 @@ def fit(session: Session) -> None:
     require(
         model.fit_passes, f"{a.recognizer} has nothing to fit. To learn a linear head on it, give {a.recognizer}+head."
     )
-    if any(faces.splits):
-        faces = faces.train or faces.train.stand_in or faces.train
-    fit_with_lightning(model, faces, a.progress)
+    fit_with_lightning(model, training_rows(faces), a.progress)
     session.note(model.notes)
-    if is_first():
+    if is_rank_zero():
         model.save(out)
     session.say(f"Fitted {model.name} on {len(model.trained_on):,} faces: {out}")
 
 
 def train(session: Session) -> None:
     """Train an aligner, the detector's cascade, or the recognizer that ships fitted."""
-    from coma_torch.training import recipes, shipped
+    from coma_torch.training import gabor as shipped
+    from coma_torch.training import recipes
 
     session.need("model", "faces", "out")
     a, options = session.arguments, {}

@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 
 from coma_torch.cli.config import parse
-from coma_torch.errors import InputError
+from coma_torch.runtime.errors import InputError
 
 _HOMES = {
     **dict.fromkeys(("demo", "sweep", "compare", "report"), "experiments"),

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from coma_torch.cli.inputs import Inputs
-from coma_torch.data.filetypes import IMAGE_SUFFIXES
-from coma_torch.data.folders import MARKS_SUFFIXES
-from coma_torch.distributed import gather, is_first
-from coma_torch.errors import InputError, require
-from coma_torch.files import claim, is_leftover, is_stream
-from coma_torch.journal import Journal, locked_folder
-from coma_torch.locks import BusyError, locked
+from coma_torch.data.pixels.filetypes import IMAGE_SUFFIXES
+from coma_torch.data.readers.folders import MARKS_SUFFIXES
 from coma_torch.report.folder import RUN_FILES, claim_folder, job_of
-from coma_torch.storage import is_foreign
+from coma_torch.runtime.distributed import all_gather, is_rank_zero
+from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.files import claim, is_leftover, is_stream
+from coma_torch.runtime.journal import Journal, locked_folder
+from coma_torch.runtime.locks import BusyError, locked
+from coma_torch.runtime.storage import is_foreign
 
 T = TypeVar("T")
 
@@ -30,15 +30,15 @@ _READ_AS = {
 }
 
 
-def by_first(step: Callable[[], T]) -> T:
+def on_rank_zero(step: Callable[[], T]) -> T:
     """Take a step in the process that writes, and give all processes its result or its error."""
     outcome: Any = None
-    if is_first():
+    if is_rank_zero():
         try:
             outcome = step()
         except (InputError, OSError) as error:
             outcome = error
-    outcome = gather([outcome])[0]
+    outcome = all_gather([outcome])[0]
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -102,7 +102,7 @@ class Outputs:
             self.expect([path], may_replace)
             return path
 
-        return by_first(reserve)
+        return on_rank_zero(reserve)
 
     def wait_for(self, path: Path, on_wait: Callable[[], None]) -> Path:
         """A file that is read, changed and written back. Other changes to it wait their turn."""
@@ -118,12 +118,12 @@ class Outputs:
                 self._locks.enter_context(locked(path, wait=True))
             return path
 
-        return by_first(wait)
+        return on_rank_zero(wait)
 
     def hold_folder(self, folder: Path) -> None:
         """Keep other commands out of a folder."""
         writable(folder)
-        by_first(lambda: self._locks.enter_context(locked_folder(folder)))
+        on_rank_zero(lambda: self._locks.enter_context(locked_folder(folder)))
 
     def run_folder(self, folder: Path, config: Mapping[str, Any]) -> Path:
         """A folder without a finished run, unless that may be replaced."""
@@ -133,7 +133,7 @@ class Outputs:
             return folder
 
         self.hold_folder(folder)
-        return by_first(reserve)
+        return on_rank_zero(reserve)
 
     def new_run_folder(self, stem: str, config: Mapping[str, Any]) -> Path:
         """The first of STEM, STEM-2, ... that is free, or in which the same command stopped while writing."""
@@ -144,7 +144,7 @@ class Outputs:
             candidates = map(Path, itertools.chain([stem], numbered))
             return next(folder for folder in candidates if self._take(folder, job_of(config)))
 
-        return self.run_folder(by_first(choose), config)
+        return self.run_folder(on_rank_zero(choose), config)
 
     def _take(self, folder: Path, job: str) -> bool:
         if _is_free(folder, job):

@@ -5,7 +5,7 @@ from os.path import expanduser
 from typing import Any
 
 from coma_torch import __version__
-from coma_torch.errors import require
+from coma_torch.runtime.errors import require
 
 _FACES = "a manifest or another list of faces, a folder with a sub-folder per person, a folder of images, or one image"
 _RECOGNIZER = (

@@ -3,20 +3,22 @@
 from pathlib import Path
 
 from coma_torch.alignment.base import CONFIDENT
-from coma_torch.alignment.catalogue import load_aligner, load_detector
-from coma_torch.alignment.finding import find_eyes
-from coma_torch.cli.outputs import by_first
+from coma_torch.alignment.loader import load_aligner
+from coma_torch.cli.outputs import on_rank_zero
 from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces
-from coma_torch.data.manifest import write_manifest, written_paths
-from coma_torch.distributed import is_first
-from coma_torch.errors import require
-from coma_torch.files import atomic, write_csv
+from coma_torch.data.readers.manifest import write_manifest, written_paths
+from coma_torch.detection.loader import load_detector
+from coma_torch.detection.locate import find_eyes
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.identification.gallery import Gallery
-from coma_torch.model import read_model
-from coma_torch.recognition.catalogue import network_source, training_faces
+from coma_torch.models.reading import read_model
+from coma_torch.recognition.fitting import needs_fit, training_rows
+from coma_torch.recognition.loader import is_built_in, network_source
 from coma_torch.report.crops import CropFolder
+from coma_torch.runtime.distributed import is_rank_zero
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import atomic, write_csv
 
 
 def align(session: Session) -> None:
@@ -32,7 +34,7 @@ def align(session: Session) -> None:
     session.note(found.faces.notes)
     if unboxed := int(faces.rough_boxes()[:, 0].isnan().sum()):
         session.note([f"{unboxed} images had no box and no eyes, so the detector looked for their faces."])
-    if is_first():
+    if is_rank_zero():
         columns: dict[str, object] = {"confidence": found.confidence.double().numpy().round(4)}
         if crops:
             _write_with_crops(session, found.faces, crops, template, columns)
@@ -58,7 +60,7 @@ def _crop_folder(session: Session, faces: Faces) -> CropFolder:
         _expect_crops(session, crops, faces)
         return crops
 
-    return by_first(look)
+    return on_rank_zero(look)
 
 
 def _expect_crops(session: Session, crops: CropFolder, faces: Faces) -> None:
@@ -93,7 +95,8 @@ def _enrolled(session: Session, gallery: Gallery | None, faces: Faces) -> Galler
     train = None
     if gallery is None:
         gallery = Gallery(session.recognizer(name or "robust"))
-        train = training_faces(gallery.recognizer, name, faces) if name and "train" in faces.splits else None
+        if name and "train" in faces.splits and needs_fit(gallery.recognizer, faces, is_built_in(name)):
+            train = training_rows(faces)
     session.note(gallery.add(faces.gallery if any(faces.splits) else faces, train=train, progress=progress).notes)
     return gallery
 
@@ -121,7 +124,7 @@ def enrol(session: Session) -> None:
     gallery = _enrolled(session, gallery, faces) if faces else gallery
     assert gallery is not None
     session.note(gallery.notes)
-    if is_first():
+    if is_rank_zero():
         gallery.save(out)
     session.say(f"{len(gallery.people)} people are enrolled, from {len(gallery.names)} faces: {out}")
 
@@ -140,7 +143,7 @@ def identify(session: Session) -> None:
         faces, far=a.far, threshold=a.threshold, every_face=a.every_face, detector=detector, progress=a.progress
     )
     session.note(named.faces.notes)
-    if is_first():
+    if is_rank_zero():
         write_csv(out, named.table(out.parent))
     count, found = sum(map(bool, named.identities)), int(named.faces.marked.sum())
     session.say(
@@ -165,7 +168,7 @@ def sheet(session: Session) -> None:
     faces = session.faces()
     out = session.outputs.picture(Path(session.arguments.out))
     require(out.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"), f"{out} must end in .png, .jpg or .pdf.")
-    if is_first():
+    if is_rank_zero():
         with atomic(out) as scratch:
             contact_sheet(faces, session.arguments.count).save(scratch)
     session.say(f"The image-left eye is blue, and the other orange: {out}")

@@ -13,16 +13,16 @@ import torch
 
 from coma_torch.cli.config import resolved
 from coma_torch.cli.inputs import Inputs
-from coma_torch.cli.options import LIST_OPTIONS, RECOGNIZER_OPTIONS, check_options
 from coma_torch.cli.outputs import Outputs
+from coma_torch.cli.unused_options import LIST_OPTIONS, RECOGNIZER_OPTIONS, check_options
 from coma_torch.data.faces import Faces
-from coma_torch.data.load import load_faces
-from coma_torch.devices import choose_device
-from coma_torch.distributed import across_processes, is_first
-from coma_torch.errors import require
-from coma_torch.files import guarded
+from coma_torch.data.readers.load import load_faces
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.catalogue import load_recognizer
+from coma_torch.recognition.loader import load_recognizer
+from coma_torch.runtime.devices import choose_device
+from coma_torch.runtime.distributed import across_processes, is_rank_zero
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import guarded
 
 _WITHOUT_IDENTITIES = ("align", "identify", "sheet")  # commands that work whoever is in FACES
 _NOT_INPUTS = ("out", "crops", "command", "remove")
@@ -81,7 +81,7 @@ class Session:
 
     def say(self, *lines: str) -> None:
         """Print results."""
-        if is_first():
+        if is_rank_zero():
             print(*lines, sep="\n", flush=True, file=self._console())
 
     def _console(self) -> TextIO:
@@ -94,7 +94,7 @@ class Session:
     def note(self, notes: Iterable[str]) -> None:
         """Print each note once."""
         for note in notes:
-            if is_first() and note not in self.said:
+            if is_rank_zero() and note not in self.said:
                 print("Note: " + note.replace("\n", "\n      "), file=sys.stderr)
             self.said.add(note)
 
@@ -136,7 +136,7 @@ def _processes(arguments: Namespace) -> Iterator[torch.device]:
         return
     from lightning_fabric import Fabric
 
-    from coma_torch.training.base import node_count, quieten_lightning
+    from coma_torch.training.runner import node_count, quieten_lightning
 
     quieten_lightning()
     fabric = Fabric(

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coma_torch.data.checks import mark_problems, outside_problems
-from coma_torch.data.copies import find_copies, photo_numbers
-from coma_torch.data.images import as_images
+from coma_torch.data.copies.search import find_copies, photo_numbers
 from coma_torch.data.names import case_problems, clean_name
+from coma_torch.data.pixels.arrays import as_images
+from coma_torch.data.pixels.store import Facts, ImageStore, Source
 from coma_torch.data.split import seeded_split
-from coma_torch.data.store import Facts, ImageStore, Source
-from coma_torch.errors import InputError, refuse, require
-from coma_torch.fingerprints import DIGEST, FINGERPRINT_LENGTH, PHOTO_SIZE, PLACE, SKETCH_WORDS
+from coma_torch.data.validation import mark_problems, outside_problems
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
+from coma_torch.models.fingerprints import DIGEST, FINGERPRINT_LENGTH, PHOTO_SIZE, PLACE, SKETCH_WORDS
+from coma_torch.runtime.batching import STREAMED_BYTES, STREAMED_IMAGES
+from coma_torch.runtime.errors import InputError, refuse, require
 
 SPLITS = ("train", "gallery", "probe")
 
-_BATCH_BYTES = 256 * 2**20
 _ROW_LISTS = ("sources", "identities", "splits", "groups", "origins")
 
 
@@ -212,11 +212,11 @@ class Faces:
         """All rows' pixels. For a large set, use `stream`."""
         return self.store.images(self.sources)
 
-    def chunks(self, length: int) -> list[slice]:
+    def chunks(self, length: int = STREAMED_IMAGES) -> list[slice]:
         """Runs of at most `length` rows, shorter where the images are large."""
         runs, start, size = [], 0, 0
         for i, facts in enumerate(self.inspect()):
-            if i > start and (i - start == length or size + facts.bytes > _BATCH_BYTES):
+            if i > start and (i - start == length or size + facts.bytes > STREAMED_BYTES):
                 runs.append(slice(start, i))
                 start, size = i, 0
             size += facts.bytes

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coma_torch.errors import require
 from coma_torch.recognition.base import TIE
+from coma_torch.runtime.errors import require
 
 WORST_RANK = 255
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from pathlib import Path
 
-from coma_torch.storage import read_tensors, write_tensors
+from coma_torch.runtime.storage import read_tensors, write_tensors
 
 
 def public_notes(notes: Iterable[str]) -> list[str]:

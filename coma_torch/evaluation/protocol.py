@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.marking import with_eyes
-from coma_torch.data.copies import first_copies
+from coma_torch.data.copies.search import first_copies
 from coma_torch.data.faces import Faces
-from coma_torch.data.pairs import Pairs
-from coma_torch.errors import require
-from coma_torch.fingerprints import PHOTO_SIZE
+from coma_torch.data.readers.pairs import Pairs
+from coma_torch.detection.roles import with_marks
+from coma_torch.models.fingerprints import PHOTO_SIZE
+from coma_torch.runtime.errors import require
 
 _IMPOSTOR_TRIALS = 200_000  # per setting
 _IMPOSTOR_SCORES = 50_000_000  # per sweep
@@ -100,8 +100,8 @@ def prepare(
         protocol = protocol.keep(order < sample, "were not sampled")
     if protocol.task == "pairs":
         return _pairs_with_eyes(protocol, device, progress)
-    enrolled = with_eyes(protocol.gallery, "gallery", device, progress) if protocol.gallery else None
-    protocol = replace(protocol, gallery=enrolled, probe=with_eyes(protocol.probe, "probe", device, progress))
+    enrolled = with_marks(protocol.gallery, "gallery", device, progress) if protocol.gallery else None
+    protocol = replace(protocol, gallery=enrolled, probe=with_marks(protocol.probe, "probe", device, progress))
     require(protocol.probe.marked.any(), f"{protocol.probe.origins[0]}: no face was found in any probe image.")
     return protocol.keep(protocol.probe.marked, "show no face") if protocol.task == "drift" else protocol
 
@@ -168,7 +168,7 @@ def _pairs_with_eyes(protocol: Protocol, device: torch.device, progress: bool) -
     """Search each photo once, as a probe. A pair with no face on either side becomes a probe with no face."""
     assert protocol.gallery is not None
     faces, sides = _pooled(protocol.gallery[protocol.own], protocol.probe)
-    faces = with_eyes(faces, "probe", device, progress)
+    faces = with_marks(faces, "probe", device, progress)
     usable = faces.marked[sides].all(0)
     require(usable.any(), f"{faces.origins[0]}: there is no pair in which a face was found on both sides.")
     gallery = faces[sides[0, usable]]

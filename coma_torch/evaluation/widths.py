@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from coma_torch.data.faces import Faces
-from coma_torch.errors import require
 from coma_torch.geometry.frames import eye_distance
-from coma_torch.limits import MAX_WIDTH, MAX_WIDTHS
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.limits import MAX_WIDTH, MAX_WIDTHS
 
 _LEAST_WIDTH = 4
 _NEAR_ENOUGH = 0.9  # of a width; a face that has this much is not counted as smaller

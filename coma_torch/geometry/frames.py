@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from coma_torch.devices import beside
+from coma_torch.runtime.devices import upload_like
 
 EYE_DISTANCE = 28.0
 _FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
@@ -17,7 +17,7 @@ _FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
 
 def face_eyes(like: Tensor) -> Tensor:
     """(2, 2) the eyes in the face frame, with the dtype and device of `like`."""
-    return beside(like, _FACE_EYES)
+    return upload_like(like, _FACE_EYES)
 
 
 def similarity(source: Tensor, target: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def placement(pair: Sequence[tuple[float, float]], eyes: Tensor) -> Tensor:
     """`similarity` from two fixed points to (..., 2, 2) eyes. It is linear in the eyes, so it takes few ops."""
     left, right = (complex(*point) for point in pair)
     turn, shift = 1 / (right - left), -left / (right - left)
-    by_gap = beside(
+    by_gap = upload_like(
         eyes,
         [
             [
@@ -121,10 +121,10 @@ def resize_points(points: Tensor, scale: Tensor | float) -> Tensor:
 
 def eyes_from_boxes(boxes: Tensor) -> Tensor:
     """(..., 2, 2) the eyes that (..., 4) boxes imply: at (1/4, 1/3) and (3/4, 1/3)."""
-    return boxes[..., None, :2] + boxes[..., None, 2:] * beside(boxes, [[1 / 4, 1 / 3], [3 / 4, 1 / 3]])
+    return boxes[..., None, :2] + boxes[..., None, 2:] * upload_like(boxes, [[1 / 4, 1 / 3], [3 / 4, 1 / 3]])
 
 
 def boxes_from_eyes(eyes: Tensor) -> Tensor:
     """(..., 4) the level boxes, in the 40:45 shape of Ban's mugshot, around (..., 2, 2) eyes."""
-    size = eye_distance(eyes)[..., None] * beside(eyes, [2.0, 2.25])
-    return torch.cat([eyes.mean(-2) - size * beside(eyes, [1 / 2, 1 / 3]), size], -1)
+    size = eye_distance(eyes)[..., None] * upload_like(eyes, [2.0, 2.25])
+    return torch.cat([eyes.mean(-2) - size * upload_like(eyes, [1 / 2, 1 / 3]), size], -1)

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.errors import InputError, require
 from coma_torch.geometry.frames import EYE_DISTANCE, offsets_between
-from coma_torch.limits import MAX_OFFSET, MAX_SETTINGS
+from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.limits import MAX_OFFSET, MAX_SETTINGS
 
 AXES = ("translation", "rotation", "scale")
 

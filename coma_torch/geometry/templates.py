@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coma_torch.devices import beside
-from coma_torch.errors import InputError, require
 from coma_torch.geometry.frames import invert, placement, similarity, to_face
-from coma_torch.limits import MAX_TEMPLATE_SIDE
+from coma_torch.runtime.devices import upload_like
+from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.limits import MAX_TEMPLATE_SIDE
 
 Points = tuple[tuple[float, float], ...]
 
@@ -76,7 +76,7 @@ class Template:
         by_eyes = placement(self.marks[:2], marks[..., :2, :])
         if min(len(self.marks), marks.shape[-2]) == 2:
             return by_eyes
-        by_all = invert(similarity(marks, beside(marks, self.marks)))
+        by_all = invert(similarity(marks, upload_like(marks, self.marks)))
         return torch.where(by_all.isnan(), by_eyes, by_all)
 
 

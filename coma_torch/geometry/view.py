@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.devices import beside, upload
 from coma_torch.geometry.frames import EYE_DISTANCE, face_eyes, from_face, invert, move_marks, transform
 from coma_torch.geometry.pixels import as_float, gaussian_blur, sample
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, warp
+from coma_torch.runtime.devices import upload, upload_like
 
 _OVERSAMPLING = 2  # keeps the blur of a second bilinear pass well below that of the first
 
@@ -52,7 +52,7 @@ class Stage:
         matrix = torch.cat([by_crop[..., :2] / self.oversampling, transform(by_crop, self.origin[None]).mT], -1)
         pixels = warp(images, matrix, self.size, self.channels, oversampling=self.oversampling, device=device)
         if marks.shape[1] == 2:
-            on_canvas = ((beside(marks, self.template.marks[:2]) - self.origin) * self.oversampling)[None]
+            on_canvas = ((upload_like(marks, self.template.marks[:2]) - self.origin) * self.oversampling)[None]
         else:
             on_canvas = transform(invert(matrix), marks)
         px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coma_torch.devices import beside, chunk_length, full_precision, upload
 from coma_torch.geometry.pixels import BLUR_RADIUS, block_means, gaussian_blur, sample
+from coma_torch.runtime.batching import chunk_length
+from coma_torch.runtime.devices import full_precision, upload, upload_like
 
 Images = Tensor | Sequence[Tensor]
 """(N, C, H, W), or N tensors (C, H, W) of any sizes; C is 1 or 3; uint8, or float in 0..1."""
@@ -17,7 +18,7 @@ Images = Tensor | Sequence[Tensor]
 _MOST_QUICK_ROWS = 3
 
 
-class Picked(Sequence[Tensor]):
+class BatchRows(Sequence[Tensor]):
     """Some rows of an (N, C, H, W) batch, which are not copied."""
 
     def __init__(self, batch: Tensor, rows: np.ndarray) -> None:
@@ -28,19 +29,19 @@ class Picked(Sequence[Tensor]):
 
     def __getitem__(self, index: Any) -> Any:
         rows = self.rows[index]
-        return Picked(self.batch, rows) if rows.ndim else self.batch[int(rows)]
+        return BatchRows(self.batch, rows) if rows.ndim else self.batch[int(rows)]
 
 
 def select(images: Images, rows: Tensor) -> Images:
     """The images at (M,) rows on the host, which may repeat."""
     if isinstance(images, Tensor):
-        return Picked(images, rows.numpy())
-    return images[rows.numpy()] if isinstance(images, Picked) else [images[i] for i in rows.tolist()]
+        return BatchRows(images, rows.numpy())
+    return images[rows.numpy()] if isinstance(images, BatchRows) else [images[i] for i in rows.tolist()]
 
 
 def sizes_and_kinds(images: Images) -> tuple[np.ndarray, np.ndarray]:
     """Each image's (N, 2) width and height, and an (N,) number that is equal for equal channels, dtype and device."""
-    if isinstance(images, Tensor | Picked):
+    if isinstance(images, Tensor | BatchRows):
         batch = images if isinstance(images, Tensor) else images.batch
         return np.tile(batch.shape[:1:-1], (len(images), 1)), np.zeros(len(images), int)
     kinds: dict[object, int] = {}
@@ -72,7 +73,7 @@ def warp(
     device = device or torch.device("cpu")
     if not len(images):
         return torch.empty(0, channels, *size, device=device)
-    images = Picked(images, np.arange(len(images))) if isinstance(images, Tensor) else images
+    images = BatchRows(images, np.arange(len(images))) if isinstance(images, Tensor) else images
     plan, parts, order = _plan(images, image_from_crop, size, oversampling, smooth), [], []
     x, y = (torch.arange(side, dtype=torch.float32, device=device) for side in size[::-1])
     with full_precision(device):
@@ -89,9 +90,9 @@ def warp(
                 patches = upload(_cut(images, rows, origins * block, extent * block, stride), device)
                 patches = _repeat_border(block_means(patches, block, min(channels, patches.shape[1]), stride), sides)
                 if sigma[0]:
-                    patches = _repeat_border(gaussian_blur(patches, beside(patches, sigma)), sides)
+                    patches = _repeat_border(gaussian_blur(patches, upload_like(patches, sigma)), sides)
                 matrices[..., 2] -= origins
-                found = sample(patches, beside(patches, matrices[:, None, None]), x, y[:, None])
+                found = sample(patches, upload_like(patches, matrices[:, None, None]), x, y[:, None])
                 parts.append(found.expand(-1, channels, -1, -1))
                 order.append(rows)
     if len(parts) == 1:
@@ -141,7 +142,7 @@ def _plan(images: Images, image_from_crop: Tensor, size: tuple[int, int], oversa
 def _cut(images: Sequence[Tensor], rows: np.ndarray, origins: np.ndarray, extent: np.ndarray, stride: int) -> Tensor:
     """Stack one patch of every `stride`-th row of each image in `rows`. What lies past an image is not set."""
     width, height = int(extent[0]), int(extent[1]) // stride
-    if isinstance(images, Picked):
+    if isinstance(images, BatchRows):
         which, left, top = upload(np.vstack([images.rows[rows], (origins // (1, stride)).T]), images.batch.device)
         return images.batch[:, :, ::stride].unfold(2, height, 1).unfold(3, width, 1)[which, :, top, left]
     first = images[rows[0]]

@@ -9,16 +9,16 @@ import math
 import torch
 from torch import Tensor
 
-from coma_torch.data.distance import blur_at_width
+from coma_torch.data.degradations.distance import blur_at_width
 from coma_torch.data.faces import Faces
-from coma_torch.devices import beside, full_precision
-from coma_torch.distributed import gather
 from coma_torch.geometry.pixels import gaussian_blur
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import View
 from coma_torch.identification.normalisation import fisher_z
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.gallery import enrol, read_probes
+from coma_torch.recognition.enrolment import enrol, read_probes
+from coma_torch.runtime.devices import full_precision, upload_like
+from coma_torch.runtime.distributed import all_gather
 
 BLURRED_WIDTHS = (26, 14, 9)
 """Blur level 0 is a face as it was enrolled. The later levels blur it as at these face widths."""
@@ -31,7 +31,7 @@ _INNER_FACE = Template(24, 28, ((4.5, 8), (18.5, 8)))
 # above its own median, since a cohort that is too blurred errs towards "unknown".
 _LEVEL_STARTS = (-1.4, -2.05, -2.6)
 _FOLDS = 4
-_REHEARSED_PEOPLE = 200
+_MOST_PEOPLE_IN_FOLDS = 200
 
 
 def blur_levels(view: View) -> Tensor:
@@ -44,7 +44,7 @@ def blur_levels(view: View) -> Tensor:
         return band[..., 2:-2, 2:-2].flatten(1).square().mean(1) + 1e-9
 
     sharpness = (energy(crops - soft) / energy(soft - softer)).log()
-    return (sharpness[:, None] < beside(sharpness, _LEVEL_STARTS)).sum(1)
+    return (sharpness[:, None] < upload_like(sharpness, _LEVEL_STARTS)).sum(1)
 
 
 @torch.no_grad()
@@ -61,13 +61,13 @@ def blurred_features(recognizer: Recognizer, faces: Faces) -> Tensor:
 
 
 @torch.no_grad()
-def rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tensor:
+def score_held_out(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tensor:
     """Strangers' mean and spread where no cohort can show them, or NaN for under four people.
 
     A recognizer has learnt to keep its training people apart, so their scores flatter it. Some people at a time are
     therefore held out of the gallery and of a new fit on `train`. A remedy that crops the probe again needs pixels too.
     """
-    people = faces.people[:_REHEARSED_PEOPLE]
+    people = faces.people[:_MOST_PEOPLE_IN_FOLDS]
     if len(people) < _FOLDS:
         return torch.full((2,), math.nan)
     labels = faces.labels(people)
@@ -80,8 +80,8 @@ def rehearse(recognizer: Recognizer, faces: Faces, train: Faces | None) -> Tenso
         if train is not None:
             model = copy.deepcopy(recognizer).fit(train[train.labels(strangers.people) < 0])
         entries = enrol(model, faces[listed & ~held_out])
-        chunks = read_probes(model, strangers, len(entries))
-        cosines += gather([model.compare(probes, entries).flatten().cpu() for probes in chunks])
+        chunks = read_probes(model, strangers, entries.shape[1])
+        cosines += all_gather([model.compare(probes, entries).flatten().cpu() for probes in chunks])
     scores = fisher_z(torch.cat(cosines))
     pairs = len(people) * (len(people) - 1) / 2
     doubt = 1 + 1 / len(people) + 4 / pairs  # as in Student's t: the mean and the spread come from so few people

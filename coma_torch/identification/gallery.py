@@ -8,25 +8,26 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.detector import Detector
-from coma_torch.alignment.finding import noting_rows, shipped_detector
-from coma_torch.alignment.marking import subjects, with_eyes
-from coma_torch.data.copies import find_copies, first_copies
+from coma_torch.data.copies.search import find_copies, first_copies
 from coma_torch.data.faces import Faces
-from coma_torch.data.load import load_faces
 from coma_torch.data.names import case_problems, clean_name, name_key
-from coma_torch.distributed import gather
-from coma_torch.errors import refuse, require
-from coma_torch.fingerprints import EXACT_LENGTH, FINGERPRINT_LENGTH, upgrade_fingerprints
-from coma_torch.identification.cohort import BLURRED_PEOPLE, blurred_features, rehearse
-from coma_torch.identification.coverings import uncovered
-from coma_torch.identification.identified import Identified
+from coma_torch.data.readers.load import load_faces
+from coma_torch.detection.detector import Detector
+from coma_torch.detection.loader import shipped_detector
+from coma_torch.detection.locate import noting_rows
+from coma_torch.detection.roles import locate_probes, with_marks
+from coma_torch.identification.cohort import BLURRED_PEOPLE, blurred_features, score_held_out
 from coma_torch.identification.matcher import Matcher, Matches
-from coma_torch.model import Model
+from coma_torch.identification.painting import uncovered
+from coma_torch.identification.result import Identified
+from coma_torch.models.base import Model
+from coma_torch.models.fingerprints import EXACT_LENGTH, FINGERPRINT_LENGTH, upgrade_fingerprints
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.gallery import enrol, read_probes
+from coma_torch.recognition.classical.robust import Robust
+from coma_torch.recognition.enrolment import enrol, read_probes
 from coma_torch.recognition.remedies import Recrop, Retune
-from coma_torch.recognition.robust import Robust
+from coma_torch.runtime.distributed import all_gather
+from coma_torch.runtime.errors import refuse, require
 
 _MOST_LOOK_ALIKES_LISTED = 10
 
@@ -46,7 +47,7 @@ class Gallery(Model):
     fingerprints: Tensor
     cohort: Tensor
     cohort_rows: Tensor
-    rehearsed: Tensor
+    held_out_scores: Tensor
 
     def __init__(
         self, recognizer: Recognizer | None = None, names: Sequence[str] = (), learnt: Sequence[str] = ()
@@ -59,7 +60,9 @@ class Gallery(Model):
         self.register_buffer("fingerprints", torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long))
         self.register_buffer("cohort", torch.empty(0))  # (3, M, D) blurred features of a face each of M people
         self.register_buffer("cohort_rows", torch.empty(0, dtype=torch.long))  # (M,) those faces
-        self.register_buffer("rehearsed", torch.empty(0))  # strangers' mean and spread, where no cohort can show them
+        self.register_buffer(
+            "held_out_scores", torch.empty(0)
+        )  # strangers' mean and spread, where no cohort can show them
         self.to(self.recognizer.device)
         self._matcher: Matcher | None = None
 
@@ -101,10 +104,10 @@ class Gallery(Model):
         if len(set(faces.splits)) > 1 and names is None:
             faces = faces.gallery
         faces = self._named(faces, names)
-        faces = self._new_only(with_eyes(faces, "gallery", self.device, progress, naming=True))
+        faces = self._new_only(with_marks(faces, "gallery", self.device, progress, naming=True))
         if train is not None or not self.recognizer.fitted:
             require(not self.names, "The recognizer cannot be fitted again while people are enrolled.")
-            train = with_eyes(train or faces, "train", self.device, progress)
+            train = with_marks(train or faces, "train", self.device, progress)
             faces = faces.noting(*self.recognizer.fit(train, progress).notes)
             trained_people = set(train.people)
             self.learnt = [name for name in faces.people if name in trained_people]
@@ -112,10 +115,10 @@ class Gallery(Model):
             return faces
 
         bare, covered = uncovered(faces, self.recognizer)
-        entries = enrol(self.recognizer, bare, progress).transpose(0, 1)
+        entries = enrol(self.recognizer, bare, progress)
         if self.names:
             self._require_length(entries.shape[2])
-        self._rehearse(faces, train)
+        self._hold_out(faces, train)
         self._grow_cohort(bare)
         self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
         self.fingerprints = torch.cat([self.fingerprints, _exact(faces.fingerprints()).to(self.device)])
@@ -161,19 +164,19 @@ class Gallery(Model):
             "It was made with another network.",
         )
 
-    def _rehearse(self, faces: Faces, train: Faces | None) -> None:
+    def _hold_out(self, faces: Faces, train: Faces | None) -> None:
         """Measure strangers on these faces, if the recognizer needs that and it has not succeeded yet."""
-        if self.recognizer.shipped or (len(self.rehearsed) and self.rehearsed.isfinite().all()):
+        if self.recognizer.shipped or (len(self.held_out_scores) and self.held_out_scores.isfinite().all()):
             return
         fitted_on_them = bool((find_copies(faces.fingerprints(), self.recognizer.trained_on) >= 0).any())
         if fitted_on_them or (train is not None and self.learnt):
-            self.rehearsed = rehearse(self.recognizer, faces, train or faces).to(self.device)
+            self.held_out_scores = score_held_out(self.recognizer, faces, train or faces).to(self.device)
         elif any(isinstance(part, Recrop | Retune) for part in self.recognizer.modules()):
-            self.rehearsed = rehearse(self.recognizer, faces, None).to(self.device)
+            self.held_out_scores = score_held_out(self.recognizer, faces, None).to(self.device)
 
     def _grow_cohort(self, faces: Faces) -> None:
         """Keep blurred features of people who are not in the cohort yet, before their faces are appended."""
-        if len(self.rehearsed):
+        if len(self.held_out_scores):
             return
         members = {self.names[row] for row in self.cohort_rows.tolist()}
         row_of: dict[str, int] = {}
@@ -254,7 +257,7 @@ class Gallery(Model):
             faces = load_faces(images, need_identities=False)
         else:
             faces = Faces.from_images(images, boxes=boxes)
-        faces, row = subjects(faces, detector or shipped_detector(self.device), every_face, progress)
+        faces, row = locate_probes(faces, detector or shipped_detector(self.device), every_face, progress)
         faces = faces.noting(*self.notes)
         if not faces.marked.any():
             return Identified.nobody(faces, row)
@@ -263,7 +266,7 @@ class Gallery(Model):
         for probes in read_probes(self.recognizer, faces[faces.marked], len(self.names), progress):
             self._require_length(probes.features.shape[-1])
             parts.append(matcher.match(probes))
-        matches = Matches(*map(torch.cat, zip(*gather(parts), strict=True)))
+        matches = Matches(*map(torch.cat, zip(*all_gather(parts), strict=True)))
         if threshold is None:
             accepted = matcher.accepts(matches, far)
         else:
@@ -276,7 +279,7 @@ class Gallery(Model):
             position: dict[str, int] = {}
             person = [position.setdefault(name_key(name), len(position)) for name in self.names]
             self._matcher = Matcher(
-                self.recognizer, self.entries, person, self.cohort, self.cohort_rows, self.rehearsed
+                self.recognizer, self.entries, person, self.cohort, self.cohort_rows, self.held_out_scores
             )
         return self._matcher
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from coma_torch.geometry.pixels import gaussian_blur
 from coma_torch.geometry.templates import Template
-from coma_torch.model import Model
+from coma_torch.models.base import Model
 
 TEMPLATE = Template(48, 48, ((16.0, 21.0), (31.0, 21.0)))
 """About as much of the head as ArcFace's template shows."""

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from coma_torch.devices import download, full_precision, upload
 from coma_torch.identification.calibration import ScoreCalibrator, face_weights, look_alike_score
 from coma_torch.identification.cohort import BLURRED_PEOPLE, BLURRED_WIDTHS, blur_levels
 from coma_torch.identification.normalisation import FaceNorms, Prior, fisher_z, z_scores
 from coma_torch.recognition.base import TIE, Probes, Recognizer, best_entries
+from coma_torch.runtime.devices import download, full_precision, upload
 
-# At each blur level, under the shipped weights on ORL, whose uniform conditions make people alike. Rounded up. The last
-# two allow for a gallery photo that is blurred too, which a gallery of one or two people could not show.
-_SHIPPED_PRIORS = (Prior(0.12, 0.075), Prior(0.12, 0.08), Prior(0.15, 0.095), Prior(0.3, 0.12))
 _SPREAD_OVER_ISOTROPIC = 1.1  # random unit vectors have 1 / sqrt(D); SFace has 1.0 to 1.1 times that
 _COHORT_SCORES = 2**23  # the most that calibrating may hold, unless the cohort would then be too small
 _MOST_IN_COHORT = 512
@@ -49,7 +46,7 @@ class Matcher:
         entries: (K, G, D).
         person: (G,) of each face, counted from 0 in order of appearance.
         blurred: (3, M, D) features of the faces at the (M,) `blurred_rows`, from `blurred_features`.
-        rehearsed: Strangers' mean and spread from `rehearse`. If empty, the cohort shows them.
+        held_out_scores: Strangers' mean and spread from `score_held_out`. If empty, the cohort shows them.
     """
 
     def __init__(
@@ -59,7 +56,7 @@ class Matcher:
         person: Sequence[int],
         blurred: Tensor,
         blurred_rows: Tensor,
-        rehearsed: Tensor,
+        held_out_scores: Tensor,
     ) -> None:
         self.recognizer = recognizer
         self.entries = entries
@@ -67,15 +64,15 @@ class Matcher:
         self.person = upload(person, entries.device)
         self.weights = face_weights(self.person)
         self.look_alikes: list[tuple[int, int]] = []  # faces of two names that are far too alike for two people
-        if len(rehearsed):
-            self.calibrators = self._rehearsed_calibrators(*rehearsed.tolist())
+        if len(held_out_scores):
+            self.calibrators = self._held_out_calibrators(*held_out_scores.tolist())
         elif recognizer.shipped or self.people >= 3:
             with full_precision(entries.device):
                 self.calibrators = self._cohort_calibrators(person, blurred, blurred_rows.tolist())
         else:
             self.calibrators = []
 
-    def _rehearsed_calibrators(self, mean: float, spread: float) -> list[ScoreCalibrator]:
+    def _held_out_calibrators(self, mean: float, spread: float) -> list[ScoreCalibrator]:
         if math.isnan(mean):
             return []
         return [ScoreCalibrator.known(mean, spread, self.person)] * (1 + len(BLURRED_WIDTHS))
@@ -89,9 +86,8 @@ class Matcher:
             row_of.setdefault(person[row], row)
         size = max(BLURRED_PEOPLE, min(_MOST_IN_COHORT, _COHORT_SCORES // len(person)))
         rows = upload(list(row_of.values())[:size], self.entries.device)
-        entries = self.entries.transpose(0, 1)
         sharp = self.entries[0, rows]
-        scores = fisher_z(best_entries(sharp, entries))
+        scores = fisher_z(best_entries(sharp, self.entries))
         strangers = self.person[rows, None] != self.person
         too_alike = strangers & (scores > look_alike_score(scores[strangers], self.people, self._prior(0)))
         self.look_alikes = [(int(rows[i]), face) for i, face in too_alike.nonzero().tolist()]
@@ -101,18 +97,18 @@ class Matcher:
             features = sharp[:BLURRED_PEOPLE].clone()
             if blurred_rows:
                 features[: len(blurred_rows)] = blurred[level - 1]
-            scores = fisher_z(best_entries(features, entries))
+            scores = fisher_z(best_entries(features, self.entries))
             calibrators.append(ScoreCalibrator.fit(scores, strangers[:BLURRED_PEOPLE], self.person, self._prior(level)))
         return calibrators
 
     def _prior(self, blur_level: int) -> Prior:
-        if self.recognizer.shipped:
-            return _SHIPPED_PRIORS[blur_level]
+        if weights := self.recognizer.shipped_weights:
+            return Prior(*weights.calibration[blur_level])
         return Prior(None, _SPREAD_OVER_ISOTROPIC / math.sqrt(self.entries.shape[2]))
 
     def match(self, probes: Probes) -> Matches:
         """For probes at one setting. Without calibrators, the scores are the cosines."""
-        cosines = self.recognizer.compare(probes, self.entries.transpose(0, 1))[0]
+        cosines = self.recognizer.compare(probes, self.entries)[0]
         levels = blur_levels(probes.view)
         scores = cosines
         if self.calibrators:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coma_torch.devices import chunk_length
-from coma_torch.errors import require
+from coma_torch.runtime.batching import chunk_length
+from coma_torch.runtime.errors import require
 
 CODES = 511
 

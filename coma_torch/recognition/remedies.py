@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.base import CONFIDENT, Aligner
-from coma_torch.alignment.catalogue import load_aligner
-from coma_torch.data.distance import blur_at_width
+from coma_torch.alignment.loader import load_aligner
+from coma_torch.data.degradations.distance import blur_at_width
 from coma_torch.data.faces import Faces
-from coma_torch.devices import upload
-from coma_torch.errors import require
 from coma_torch.geometry.frames import eye_error, offsets_between
 from coma_torch.geometry.offsets import as_offsets, star_offsets
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import View, widen
-from coma_torch.recognition.base import Pass, Probes, Recognizer
+from coma_torch.models.registry import Weights
+from coma_torch.recognition.base import Probes, Recognizer
+from coma_torch.recognition.fitting import Pass
+from coma_torch.runtime.devices import upload
+from coma_torch.runtime.errors import require
 
 
 class Remedy(Recognizer):
@@ -82,8 +84,8 @@ class PerturbedGallery(Remedy):
         self.offsets, self.widths = as_offsets(star_offsets(2) if offsets is None else offsets), list(widths)
 
     @property
-    def shipped(self) -> bool:
-        return self.base.shipped
+    def shipped_weights(self) -> Weights | None:
+        return self.base.shipped_weights
 
     def window(self, role: str) -> Tensor:
         return widen(super().window(role), self.offsets) if role == "gallery" else super().window(role)
@@ -91,7 +93,7 @@ class PerturbedGallery(Remedy):
     def enrol(self, view: View) -> Tensor:
         views = [view, *map(view.moved, self.offsets)]
         entries = [self.base.enrol(each) for each in views]
-        return torch.cat(entries + [self.base.enrol(view.blurred(blur_at_width(width))) for width in self.widths], 1)
+        return torch.cat(entries + [self.base.enrol(view.blurred(blur_at_width(width))) for width in self.widths])
 
 
 class Recrop(Remedy):
@@ -147,10 +149,10 @@ class Retune(Remedy):
         tangents = (around[..., :4, :] - around[..., 4:, :]) / 2  # (S, N, 4, D)
         gram = tangents @ tangents.mT
         gram += torch.eye(4, device=self.device) * (1e-3 * gram.diagonal(0, -2, -1).mean(-1)[..., None, None] + 1e-12)
-        best, leaders = scores.topk(min(self.candidates, len(entries)))
+        best, leaders = scores.topk(min(self.candidates, entries.shape[1]))
         for score, leader in zip(best.unbind(-1), leaders.unbind(-1), strict=True):
             # The cosine of f + J't with g peaks at t = (JJ')^-1 J g / (f.g), as J is orthogonal to the unit f.
-            pull = (tangents * entries[:, 0][leader][..., None, :]).sum(-1) / score.clamp(min=0.2)[..., None]
+            pull = (tangents * entries[0][leader][..., None, :]).sum(-1) / score.clamp(min=0.2)[..., None]
             move = torch.linalg.solve_ex(gram, pull).result.clamp(-self.radius / self._STEP, self.radius / self._STEP)
             moved = self.base.read(probes.view.moved((move[..., None, None] * steps[:4]).sum(-3)))
             torch.maximum(scores, self.base.compare(moved, entries), out=scores)

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coma_torch.data.faces import Faces
-from coma_torch.evaluation.pictures import crops_of
-from coma_torch.files import many_files, unescape_cell
+from coma_torch.evaluation.sweeps.pictures import crops_of
 from coma_torch.geometry.templates import Template
-from coma_torch.journal import Journal
 from coma_torch.report.style import picture_bytes
+from coma_torch.runtime.files import many_files, unescape_cell
+from coma_torch.runtime.journal import Journal
 
 _CHUNK = 256
 _CROP_NAME = re.compile(r"\d{6,}_[\w.-]*\.png")

@@ -12,14 +12,14 @@ import yaml
 
 from coma_torch import __version__
 from coma_torch.data.faces import Faces
-from coma_torch.data.manifest import write_manifest
-from coma_torch.errors import require
-from coma_torch.evaluation import checkpoint
-from coma_torch.evaluation.comparison import COMPARISON_FILE, Comparison
+from coma_torch.data.readers.manifest import write_manifest
+from coma_torch.evaluation.aligners.result import COMPARISON_FILE, Comparison
 from coma_torch.evaluation.privacy import remove_names
-from coma_torch.evaluation.result import OUTCOMES_FILE, SweepResult
-from coma_torch.files import PathLike, as_path, claim, write_bytes, write_csv
-from coma_torch.journal import Journal, locked_folder
+from coma_torch.evaluation.sweeps import checkpoint
+from coma_torch.evaluation.sweeps.result import OUTCOMES_FILE, SweepResult
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes, write_csv
+from coma_torch.runtime.journal import Journal, locked_folder
 
 REPORT_FILE = "report.html"
 CHECKPOINT_FOLDER = "unfinished"

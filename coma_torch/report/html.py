@@ -7,15 +7,15 @@ import jinja2
 from torch import Tensor
 
 from coma_torch import __version__
-from coma_torch.evaluation.comparison import Comparison
-from coma_torch.evaluation.pictures import FEWEST_PEOPLE, SHOWN_DEVIATIONS
+from coma_torch.evaluation.aligners.result import Comparison
 from coma_torch.evaluation.privacy import public_notes
-from coma_torch.evaluation.result import SweepResult
+from coma_torch.evaluation.sweeps.pictures import FEWEST_PEOPLE, SHOWN_DEVIATIONS
+from coma_torch.evaluation.sweeps.result import SweepResult
 from coma_torch.geometry.offsets import AXES
 from coma_torch.report import text
-from coma_torch.report.aligners import plot_errors, plot_rates
-from coma_torch.report.curves import plot_curves, plot_tolerance, plot_translation
+from coma_torch.report.comparison_plots import plot_errors, plot_rates
 from coma_torch.report.style import data_uri, figure_bytes, picture_bytes
+from coma_torch.report.sweep_plots import plot_curves, plot_tolerance, plot_translation
 
 _HEADINGS = {
     "curves": "Along each axis",

@@ -4,10 +4,10 @@ import torch
 from PIL import Image, ImageDraw
 
 from coma_torch.data.faces import Faces
-from coma_torch.errors import require
 from coma_torch.geometry.frames import invert, transform
 from coma_torch.geometry.warp import warp
-from coma_torch.limits import MAX_SHEET_FACES
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.limits import MAX_SHEET_FACES
 
 _TILE, _CAPTION, _COLUMNS = 160, 14, 8
 _MARK_COLOURS = ("#00e5ff", "#ff9100", "white", "white", "white")
@@ -25,7 +25,7 @@ def contact_sheet(faces: Faces, count: int = 48) -> Image.Image:
     faces = faces[faces.marked]
     faces = faces[torch.linspace(0, len(faces) - 1, min(count, len(faces))).round().long()]
     tiles = []
-    for chunk, images in faces.stream(faces.chunks(16)):
+    for chunk, images in faces.stream(faces.chunks()):
         for i, image in enumerate(images, chunk.start):
             # Wide enough to show the face even when the marks are far from it.
             side = min(float(max(image.shape[1:])), 8 * float((faces.eyes[i, 1] - faces.eyes[i, 0]).norm()))

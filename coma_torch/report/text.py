@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from pandas import DataFrame
 
-from coma_torch.evaluation.comparison import Comparison
-from coma_torch.evaluation.result import SweepResult
+from coma_torch.evaluation.aligners.result import Comparison
+from coma_torch.evaluation.sweeps.result import SweepResult
 
 _ERRORS = {"jitter": "independent jitter", "worst": "each probe's worst error", "measured": "the measured errors"}
 _LATEX = {

@@ -10,12 +10,13 @@ from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms import v2
 
-from coma_torch.devices import chunk_length, full_precision, upload
-from coma_torch.errors import require
 from coma_torch.geometry.frames import invert, move_marks, resize_points, similarity, transform
 from coma_torch.geometry.offsets import ErrorModel, Jitter
 from coma_torch.geometry.pixels import sample
 from coma_torch.geometry.templates import Template, as_template
+from coma_torch.runtime.batching import chunk_length
+from coma_torch.runtime.devices import full_precision, upload
+from coma_torch.runtime.errors import require
 
 _TARGETS = (tv_tensors.Mask, tv_tensors.KeyPoints, tv_tensors.BoundingBoxes)
 _MOST_COLOURS = 4

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.data.degrade import Dice
-from coma_torch.devices import upload
+from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import select, warp
 from coma_torch.identification.inpainter import DETAIL_TEMPLATE, TEMPLATE, Inpainter, face_zone
 from coma_torch.ops.normalise import standardise_
-from coma_torch.training.camera import Camera, random_poses
-from coma_torch.training.coverings import random_coverings
-from coma_torch.training.net import RegressorTraining
+from coma_torch.runtime.devices import upload
+from coma_torch.training.aligners.net import RegressorTraining
+from coma_torch.training.synthetic.camera import Camera, random_poses
+from coma_torch.training.synthetic.coverings import random_coverings
 
 _BARE_SHARE = 0.3  # of the samples have no covering
 _GREY_SHARE = 0.25
@@ -58,8 +58,8 @@ class InpainterTraining(RegressorTraining):
     def result(self) -> Inpainter:
         return self.inpainter
 
-    def losses(self, dice: Dice) -> dict[str, Tensor]:
-        samples = make_samples(self.camera, self.batch, dice)
+    def losses(self, rng: Rng) -> dict[str, Tensor]:
+        samples = make_samples(self.camera, self.batch, rng)
         found = self.inpainter(samples.covered)
         zone = upload(face_zone(1.2), self.device)  # further out, nothing tells a covering from the background
         mask_loss = F.binary_cross_entropy_with_logits(found.logits, samples.mask, weight=zone + 0.1)
@@ -69,7 +69,7 @@ class InpainterTraining(RegressorTraining):
 
     def validation_step(self, _: Any) -> None:
         """Log the intersection over union of the found and the true coverings, on held-out faces."""
-        samples = make_samples(self.held_out, 512, Dice(0, self.device))
+        samples = make_samples(self.held_out, 512, Rng(0, self.device))
         zone = upload(face_zone(), self.device)
         found = (self.inpainter(samples.covered).logits > 0) & zone
         true = (samples.mask > 0.5) & zone
@@ -88,23 +88,23 @@ def mean_face(camera: Camera) -> Tensor:
     return faces[nearest].mean(0).clamp(min=0.02)
 
 
-def make_samples(camera: Camera, count: int, dice: Dice) -> Samples:
+def make_samples(camera: Camera, count: int, rng: Rng) -> Samples:
     """Faces at roughly their eyes, most of them covered, as an ordinary or a poor camera sees them."""
-    rows = dice.host.below(len(camera.tiles), count)
-    eyes = random_poses(camera.eyes[rows], dice, shift=0.05, log_scale=0.06, angle_deg=3)
+    rows = rng.host.below(len(camera.tiles), count)
+    eyes = random_poses(camera.eyes[rows], rng, shift=0.05, log_scale=0.06, angle_deg=3)
     tiles = select(camera.tiles, rows)
-    bare = warp(tiles, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, smooth=False, device=dice.device)
+    bare = warp(tiles, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, smooth=False, device=rng.device)
     bare[::2] = bare[::2].flip(3)
-    bare = bare.clamp(min=1e-3) ** dice.log_uniform(0.6, 1.7, count, 1, 1, 1)
+    bare = bare.clamp(min=1e-3) ** rng.log_uniform(0.6, 1.7, count, 1, 1, 1)
 
-    covering = random_coverings(count, TEMPLATE, camera.clutter, dice)
-    mask = covering.mask * ~dice.chance(_BARE_SHARE, count, 1, 1, 1)
+    covering = random_coverings(count, TEMPLATE, camera.clutter, rng)
+    mask = covering.mask * ~rng.chance(_BARE_SHARE, count, 1, 1, 1)
     covered = bare.lerp(covering.pixels, mask * covering.opacity)
 
     both = torch.stack([covered, bare])
-    both = torch.where(dice.chance(_GREY_SHARE, count, 1, 1, 1), as_float(both, 1), both)
-    poor = dice.chance(_BLURRED_SHARE, count)
-    sigma_px = torch.where(poor, dice.uniform(0.5, 2.2, count), dice.uniform(0.1, 0.6, count))
+    both = torch.where(rng.chance(_GREY_SHARE, count, 1, 1, 1), as_float(both, 1), both)
+    poor = rng.chance(_BLURRED_SHARE, count)
+    sigma_px = torch.where(poor, rng.uniform(0.5, 2.2, count), rng.uniform(0.1, 0.6, count))
     covered, bare = (gaussian_blur(crops, sigma_px, radius=4) for crops in both)
-    noise = dice.normal(1, count, 1, *TEMPLATE.size) * dice.uniform(0, 0.015, count, 1, 1, 1)
+    noise = rng.normal(1, count, 1, *TEMPLATE.size) * rng.uniform(0, 0.015, count, 1, 1, 1)
     return Samples(covered + noise, bare, mask)

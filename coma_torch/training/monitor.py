@@ -9,13 +9,13 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from coma_torch.data.faces import Faces
-from coma_torch.distributed import across_processes
-from coma_torch.errors import require
-from coma_torch.evaluation.axes import Axis, paper_axes
 from coma_torch.evaluation.metrics import overall_rate, robustness
-from coma_torch.evaluation.sweep import sweep
+from coma_torch.evaluation.sweeps.axes import Axis, paper_axes
+from coma_torch.evaluation.sweeps.run import sweep
 from coma_torch.geometry.offsets import as_offsets, join_offsets
-from coma_torch.recognition.embedder import Embedder
+from coma_torch.recognition.networks.embedder import Embedder
+from coma_torch.runtime.distributed import across_processes
+from coma_torch.runtime.errors import require
 
 
 class MisalignmentRobustness(Metric):

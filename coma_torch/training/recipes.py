@@ -14,20 +14,20 @@ import torch
 from pytorch_lightning.utilities import rank_zero_only
 
 from coma_torch.data.faces import Faces
-from coma_torch.distributed import across_processes
-from coma_torch.errors import require
-from coma_torch.files import PathLike, as_path, claim, write_bytes
-from coma_torch.fingerprints import EXACT_LENGTH
-from coma_torch.journal import locked_folder
-from coma_torch.limits import MAX_BATCH_SIZE, MAX_CLUTTER, MAX_TRAINING_COUNT
-from coma_torch.training.base import Training, run
-from coma_torch.training.camera import SIDE, Camera, face_tiles
-from coma_torch.training.cascade import CascadeTraining
-from coma_torch.training.clutter import clutter_tiles, dead_leaves, sample_pictures
+from coma_torch.models.fingerprints import EXACT_LENGTH
+from coma_torch.runtime.distributed import across_processes
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes
+from coma_torch.runtime.journal import locked_folder
+from coma_torch.runtime.limits import MAX_BATCH_SIZE, MAX_CLUTTER, MAX_TRAINING_COUNT
+from coma_torch.training.aligners.cascade import CascadeTraining
+from coma_torch.training.aligners.mct import MctTraining
+from coma_torch.training.aligners.net import NetTraining
+from coma_torch.training.aligners.tiny import TinyTraining
 from coma_torch.training.inpainter import InpainterTraining
-from coma_torch.training.mct import MctTraining
-from coma_torch.training.net import NetTraining
-from coma_torch.training.tiny import TinyTraining
+from coma_torch.training.runner import Training, run
+from coma_torch.training.synthetic.camera import SIDE, Camera, face_tiles
+from coma_torch.training.synthetic.clutter import clutter_tiles, dead_leaves, sample_pictures
 
 MODELS: dict[str, type[Training]] = {
     "net": NetTraining,
@@ -70,7 +70,7 @@ def checked_options(model: str, options: dict[str, Any]) -> dict[str, Any]:
 def cameras(faces: Faces, clutter: int, channels: int = 1) -> tuple[Camera, Camera]:
     """Cameras on the training people and on the held-out ones."""
     require(faces.marked.all(), "Training needs marked eyes in every row. `coma align` can propose them.")
-    parts = [face_tiles(images, faces.eyes[chunk], channels) for chunk, images in faces.stream(faces.chunks(1024))]
+    parts = [face_tiles(images, faces.eyes[chunk], channels) for chunk, images in faces.stream(faces.chunks())]
     tiles, eyes = map(torch.cat, zip(*parts, strict=True))
     names = [name or str(i) for i, name in enumerate(faces.identities)]
     held = is_held_out(names)

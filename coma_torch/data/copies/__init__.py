@@ -1,0 +1,1 @@
+"""Recognising a photo that was renamed, recompressed or resized."""

@@ -1,0 +1,1 @@
+"""What distance and poor cameras do to images."""

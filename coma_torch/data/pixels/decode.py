@@ -1,0 +1,143 @@
+"""Image files and Pillow images as (C, H, W) arrays with C of 1 or 3: upright, opaque, and as a viewer shows them."""
+
+import io
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
+
+from coma_torch.data.pixels.bit_depth import unit_range
+from coma_torch.data.pixels.filetypes import NEED_PLUGINS, head, other_kind, starts_as_image
+from coma_torch.runtime.errors import InputError
+from coma_torch.runtime.limits import MAX_PIXELS
+
+_SMALL_FILE = 2**16
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the further frames of a phone's MPO are previews and depth maps
+_PREVIEW_OR_MASK = 0b101  # of a TIFF page's NewSubfileType
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+# Our own limit on pixels, which lies above Pillow's warning, refuses what is too large.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Of all the metadata, only the orientation is used.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+
+
+def read_pixels(path: Path) -> np.ndarray:
+    """A file as (C, H, W), upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
+    try:
+        with path.open("rb", buffering=_SMALL_FILE) as file:
+            # Pillow's many small reads would each hand the interpreter to another decoding thread.
+            start = file.read(_SMALL_FILE)
+            return _decode(io.BytesIO(start) if len(start) < _SMALL_FILE else file)
+    except Image.DecompressionBombError:
+        cause = f"it is past the limit of {MAX_PIXELS:,} pixels"
+    except UnidentifiedImageError:
+        cause = _why_unidentified(path)
+    except (OSError, InputError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+    except Exception as error:  # Pillow's decoders raise every kind of error on damaged files
+        cause = f"it is damaged ({error or type(error).__name__})"
+    raise InputError(f"{path} cannot be read: {cause.rstrip('.')}.")
+
+
+def _why_unidentified(path: Path) -> str:
+    start = head(path)
+    if not start:
+        return "it is empty"
+    if path.suffix.lower() in NEED_PLUGINS:
+        return "Pillow reads this format only with a plug-in; save it as JPEG"
+    if kind := other_kind(start):
+        return f"it is {kind}"
+    if starts_as_image(start):
+        return "it is damaged, or a variant of its format that Pillow does not read"
+    return "it is not an image"
+
+
+def _decode(file: IO[bytes]) -> np.ndarray:
+    image = Image.open(file)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if getattr(image, "is_animated", False):
+        _require_one_picture(image)
+    deep_colour = image.format in ("PNG", "TIFF") and any(_DEEP_COLOUR.match(_raw_mode(t)) for t in image.tile)
+    pixels = from_pillow(image)
+    if deep_colour:
+        return _with_low_bytes(pixels, file)
+    return pixels
+
+
+def _require_one_picture(image: Any) -> None:
+    if image.format == "TIFF":
+        page_types = [image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) for _ in ImageSequence.Iterator(image)]
+        count = sum(not page_type & _PREVIEW_OR_MASK for page_type in page_types)
+        parts = "pages"
+        image.seek(0)
+    else:
+        count = image.n_frames if image.format in _ANIMATED else 1
+        parts = "frames"
+    if count > 1:
+        raise InputError(
+            f"it holds {count} {parts}, and a file is one image here. Save each as a file of its own, "
+            "or in Python give PIL.ImageSequence.Iterator(image)"
+        )
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args if isinstance(tile.args, str) else tile.args[0])
+
+
+def _with_low_bytes(high_bytes: np.ndarray, file: IO[bytes]) -> np.ndarray:
+    """Of 16-bit colour Pillow keeps the high bytes, which are black for fewer bits in that container.
+
+    Decoding again in the other byte order gives the low ones.
+    """
+    if high_bytes.max() >= 2**6:  # more than 14 bits are in use
+        return high_bytes
+    image: ImageFile.ImageFile = Image.open(file)
+    for i, tile in enumerate(image.tile):
+        swapped = _DEEP_COLOUR.sub(lambda mode: mode[1] + _OTHER_BYTE_ORDER[mode[2]], _raw_mode(tile))
+        image.tile[i] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+    return unit_range(high_bytes.astype(np.uint16) * 256 + from_pillow(image), "it")
+
+
+def from_pillow(image: Image.Image, label: str = "it") -> np.ndarray:
+    """As `read_pixels`, for an image that is open."""
+    image = _upright(image)
+    if image.mode[0] in "IF":  # convert("L") would clip these to white
+        return unit_range(np.asarray(image), label)[None]
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = _on_white(image.convert("RGBA"))
+    array = np.array(image if image.mode == mode else image.convert(mode))
+    return array[None] if mode == "L" else array.transpose(2, 0, 1)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this does not write the other tags back, which fails if one is odd."""
+    image.load()  # which turns a TIFF, and drops its tag
+    try:
+        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers, too, show a photo as it is stored when its EXIF block cannot be parsed
+        return image
+    return image.transpose(_TO_UPRIGHT[orientation]) if orientation in _TO_UPRIGHT else image
+
+
+def _on_white(rgba: Image.Image) -> Image.Image:
+    """What a viewer shows, not what hides under transparent pixels. An alpha of all zeros is padding."""
+    if rgba.getchannel("A").getbbox() is None:
+        return rgba
+    return Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)

@@ -1,0 +1,1 @@
+"""Folders, manifests and the field's list formats, read into `Faces`."""

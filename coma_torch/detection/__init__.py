@@ -1,0 +1,1 @@
+"""The face detector, and locating the faces of a list."""

@@ -1,0 +1,1 @@
+"""Comparisons of aligners by face width."""

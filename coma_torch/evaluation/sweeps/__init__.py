@@ -1,0 +1,1 @@
+"""Sweeps: a recognizer's outcomes when the probes' marks are moved."""

@@ -1,0 +1,1 @@
+"""Recognizers on pixels and hand-crafted features."""

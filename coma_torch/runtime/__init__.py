@@ -1,0 +1,1 @@
+"""Devices, processes, files and errors: what any of the layers above needs."""

@@ -1,0 +1,65 @@
+"""How much each kind of work takes at once.
+
+The CPU's sizes were timed on two cores of an AMD EPYC, and keep a step in the cache. An accelerator's are as large
+as keeps its launches few; they have not been timed.
+"""
+
+import sys
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+
+class BatchSize(NamedTuple):
+    """The most items in one step, on the CPU and on any other device."""
+
+    cpu: int
+    accelerator: int
+
+    def on(self, device: torch.device) -> int:
+        """The size for this device."""
+        return self.cpu if device.type == "cpu" else self.accelerator
+
+
+LOCATED_IMAGES = BatchSize(256, 4096)
+DETECTED_IMAGES = BatchSize(64, 1024)  # whose candidates are verified together
+ALIGNED_FACES = BatchSize(256, 8192)
+MCT_FACES = BatchSize(96, 3072)
+SWEPT_FACES = BatchSize(48, 2048)  # each is cropped at many settings
+ENROLLED_FACES = BatchSize(512, 512)  # each is cropped at one
+CROPS_PER_STEP = BatchSize(576, sys.maxsize)  # crops are written and read several times
+NETWORK_CROPS = BatchSize(64, 512)
+
+STREAMED_IMAGES = 256
+"""Where the work itself sets no size."""
+STREAMED_BYTES = 256 * 2**20
+"""Of decoded pixels in one chunk of images."""
+
+_CPU_STEP_BYTES = 24 * 2**20  # stays in the last-level cache, and under the 32 MB from which glibc maps memory anew
+_SHARE_OF_FREE_MEMORY = 1 / 16  # a step makes several temporaries of its items' size
+_MOST_STEP_BYTES = 2**31
+
+
+def chunk_length(item_bytes: int, device: torch.device, most: int = 2**20) -> int:
+    """How many items of this size one step should take."""
+    return max(1, min(most, _step_bytes(device) // max(item_bytes, 1)))
+
+
+def _step_bytes(device: torch.device) -> int:
+    if device.type != "cuda" or not torch.cuda.is_available():
+        _prime_allocator()
+        return _CPU_STEP_BYTES
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(int((free + cached) * _SHARE_OF_FREE_MEMORY), _MOST_STEP_BYTES)
+
+
+@cache
+def _prime_allocator() -> None:
+    """Free one block that is larger than any step's, before the first step.
+
+    glibc keeps freed memory only up to twice the largest block that it has freed. Without this, a fresh process
+    would fault in every step's pages again, which nearly doubles the time of a sweep.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

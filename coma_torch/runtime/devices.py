@@ -1,0 +1,54 @@
+"""Devices, transfers, precision and the size of chunks."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coma_torch.runtime.errors import InputError
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, checked; by default CUDA if there is one."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor, an array or numbers on the device. Unlike `to` and `new_tensor`, this does not wait for a GPU."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    if device.type in ("cpu", "mps") or not tensor.is_cpu:  # MPS may read the source after it is freed
+        return tensor.to(device)
+    pinned = device.type == "cuda" and torch.cuda.is_available()
+    return (tensor.contiguous().pin_memory() if pinned else tensor).to(device, non_blocking=True)
+
+
+def upload_like(like: Tensor, values: Any) -> Tensor:
+    """`upload` to the device and the dtype of `like`."""
+    return upload(values, like.device, like.dtype)
+
+
+def download(*tensors: Tensor) -> list[Tensor]:
+    """Tensors of one device on the host, for one wait."""
+    if tensors[0].is_cpu:
+        return list(tensors)
+    flat = [t.new_empty(t.numel()).copy_(t.reshape(-1)).view(torch.uint8) for t in tensors]
+    pieces = torch.cat(flat).cpu().split([len(part) for part in flat])
+    return [piece.clone().view(t.dtype).view(t.shape) for piece, t in zip(pieces, tensors, strict=True)]
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Switch autocast off: geometry and scores are decided in float32."""
+    if torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Where float64 sums and solves run: Apple's MPS has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device

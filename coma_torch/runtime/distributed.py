@@ -1,0 +1,61 @@
+"""Sharing work between the processes of a torch.distributed group.
+
+Nothing is shared outside `across_processes()`, so a sweep on one rank of somebody's DDP job cannot hang.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+_sharing = ContextVar("sharing", default=False)
+
+
+@contextmanager
+def across_processes(enabled: bool = True) -> Iterator[None]:
+    """Inside, sweeps, fits, boosting and alignment are sharded. Every process must make the same calls."""
+    token = _sharing.set(enabled)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+def _active() -> bool:
+    return _sharing.get() and dist.is_available() and dist.is_initialized()
+
+
+def is_rank_zero() -> bool:
+    """Whether this is the process that prints and writes."""
+    return not _active() or dist.get_rank() == 0
+
+
+def shard(items: Sequence[T]) -> Sequence[T]:
+    """This process's part of the items."""
+    return items[dist.get_rank() :: dist.get_world_size()] if _active() else items
+
+
+def all_reduce_min(length: int) -> int:
+    """The least of the processes' chunk lengths. Each has its own free memory, and all must cut the work alike."""
+    return min(all_gather([length]))
+
+
+def all_reduce_(tensor: Tensor) -> Tensor:
+    """Sum a tensor over the processes, in place."""
+    if _active():
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def all_gather(mine: Sequence[T]) -> list[T]:
+    """The results for all items in their first order, from each process's results for its `shard`."""
+    if not _active():
+        return list(mine)
+    parts: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(parts, mine)
+    return [parts[i % len(parts)][i // len(parts)] for i in range(sum(map(len, parts)))]

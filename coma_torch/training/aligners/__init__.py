@@ -1,0 +1,1 @@
+"""Training the aligners and the detector's cascade."""

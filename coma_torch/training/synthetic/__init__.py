@@ -1,0 +1,1 @@
+"""Training samples that are made on the device."""
