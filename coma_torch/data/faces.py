@@ -14,7 +14,7 @@ from torch import Tensor
 
 from coma_torch.data.copies.search import find_copies, photo_numbers
 from coma_torch.data.names import case_problems, clean_name
-from coma_torch.data.pixels.arrays import as_images
+from coma_torch.data.pixels.arrays import ImagesLike, as_images
 from coma_torch.data.pixels.store import Facts, ImageStore, Source
 from coma_torch.data.split import seeded_split
 from coma_torch.data.validation import mark_problems, outside_problems
@@ -61,7 +61,12 @@ class Faces:
 
     @staticmethod
     def from_images(
-        images: Any, identities: Any = None, eyes: Any = None, boxes: Any = None, splits: Any = None, groups: Any = None
+        images: ImagesLike,
+        identities: Any = None,
+        eyes: Any = None,
+        boxes: Any = None,
+        splits: Any = None,
+        groups: Any = None,
     ) -> "Faces":
         """Faces from images in memory, or from one image.
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,26 +14,51 @@ from coma_torch.data.pixels.bit_depth import OVERSHOOT, unit_range
 from coma_torch.data.pixels.decode import from_pillow, read_pixels
 from coma_torch.geometry.warp import Images
 from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.files import PathLike
 
-__all__ = ["as_image", "as_images", "read_pixels"]
+__all__ = ["ImageLike", "ImagesLike", "as_images", "read_pixels"]
+
+ImageLike: TypeAlias = Tensor | np.ndarray | Image.Image | PathLike
+"""One image: a (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either, a Pillow image or a path."""
+
+ImagesLike: TypeAlias = ImageLike | Iterable[ImageLike]
+"""One image, a batch in a tensor or an array, or any collection of images."""
 
 _MOST_CHANNELS = 4
 _WITH_ALPHA = (2, 4)
 _LAYOUTS = "Tensors are (C, H, W) and arrays are (H, W, C), with 1 to 4 channels; either may be (H, W)."
 
 
-def as_images(images: Any) -> Images:
-    """One image or several: an (N, C, H, W) tensor as it is, or else a list of (C, H, W) tensors."""
+def as_images(images: ImagesLike, *, differentiable: bool = False) -> Images:
+    """One image or several: an (N, C, H, W) tensor as it is, or else a list of (C, H, W) tensors.
+
+    Args:
+        images: Pixels are integers of any depth, or floats in 0..1.
+        differentiable: Whether float tensors stay attached to their graph.
+    """
+    tensors = _as_tensors(images)
+    if differentiable:
+        return tensors
+    if isinstance(tensors, Tensor):
+        return _detached(tensors)
+    return [_detached(tensor) for tensor in tensors]
+
+
+def _detached(pixels: Tensor) -> Tensor:
+    return pixels.detach() if pixels.requires_grad else pixels
+
+
+def _as_tensors(images: Any) -> Images:
     if _is_one_image(images):
-        return [as_image(images)]
+        return [_as_tensor(images)]
     is_batch = isinstance(images, Tensor) and images.ndim == 4 and images.shape[1] in (1, 3)
     if is_batch and (images.dtype == torch.uint8 or images.is_floating_point()):
         return _checked_floats(images, "The batch of images")
-    return [as_image(image, f"Image {i}") for i, image in enumerate(images)]
+    return [_as_tensor(image, f"Image {i}") for i, image in enumerate(images)]
 
 
 def _is_one_image(images: Any) -> bool:
-    """False for what holds images. What is neither counts as one, for `as_image` to refuse."""
+    """False for what holds images. What is neither counts as one, for `_as_tensor` to refuse."""
     if isinstance(images, np.ndarray) and images.dtype.kind in "OU":
         return images.ndim == 0
     if not isinstance(images, np.ndarray | Tensor):
@@ -61,7 +86,7 @@ def _is_alpha(plane: Tensor) -> bool:
     return bool(extreme.float().mean() > 0.9)
 
 
-def as_image(image: Any, label: str = "The image") -> Tensor:
+def _as_tensor(image: object, label: str = "The image") -> Tensor:
     """A (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either, a Pillow image or the path of an image file.
 
     Pixels are not copied unless they have an alpha channel or more than 8 bits, which are read as in a file.
@@ -109,7 +134,7 @@ def _checked_floats(pixels: Tensor, label: str) -> Tensor:
     low, high = torch.stack(pixels.detach().aminmax()).tolist()
     within = low >= -OVERSHOOT and high <= 1 + OVERSHOOT  # NaN fails both comparisons
     require(within, f"{label} has values from {low:g} to {high:g}. Floats must lie in 0..1.")
-    return pixels.detach()
+    return pixels
 
 
 def _on_white(colour: Tensor, alpha: Tensor) -> Tensor:

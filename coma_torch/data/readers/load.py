@@ -5,12 +5,13 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import torch
 from torch import Tensor
 
 from coma_torch.data.faces import SPLITS, Faces
+from coma_torch.data.pixels.arrays import ImagesLike
 from coma_torch.data.pixels.filetypes import is_image
 from coma_torch.data.readers.folders import MARKS_SUFFIXES, read_folder, read_image_folder, read_images, read_marks_file
 from coma_torch.data.readers.lists import apply_name_lists, read_list
@@ -22,9 +23,30 @@ from coma_torch.geometry.templates import TEMPLATES, Template, as_template
 from coma_torch.runtime.errors import InputError, refuse, require
 from coma_torch.runtime.files import PathLike
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class DataFrameLike(Protocol):
+    """A table with named columns, such as pandas' DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+class ImageFolderLike(Protocol):
+    """A data set that lists its files and classes, such as torchvision's ImageFolder."""
+
+    samples: list[tuple[str, int]]
+    classes: list[str]
+
+
+FacesLike: TypeAlias = Faces | PathLike | DataFrameLike | ImageFolderLike | ImagesLike
+"""Whatever `load_faces` reads."""
+
 
 def load_faces(
-    source: Any,
+    source: FacesLike,
     *,
     eyes: Any = None,
     images: PathLike | None = None,
@@ -57,14 +79,14 @@ def load_faces(
         listing = _read_path(path, folder, need_identities)
         given_lists = _with_ferets_lists(listing, path, given_lists)
     elif hasattr(source, "columns"):
-        listing = read_dataframe(source, folder or Path.cwd())
+        listing = read_dataframe(cast("DataFrame", source), folder or Path.cwd())
     elif hasattr(source, "samples") and hasattr(source, "classes"):
         listing = read_image_folder(source, need_identities)
     else:
-        source, paths = _paths_in(source)
+        items, paths = _paths_in(source)
         if not paths:
             require(not given_lists, "Lists of image names need image files, and these images are in memory.")
-            faces = source if isinstance(source, Faces) else Faces.from_images(source)
+            faces = items if isinstance(items, Faces) else Faces.from_images(items)
             return _with_eyes(replace(faces, seed=seed, check_marks=check_marks), eyes)
         listing = read_images([folder / path if folder else path for path in paths])
     if given_lists:
