@@ -11,10 +11,10 @@ from harness import race, run, table
 import coma_torch as coma
 from coma_torch.alignment.mct import EXHAUSTIVE
 from coma_torch.data.degradations.distance import WIDTHS
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.evaluation.aligners.result import debiased_errors
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.recipes import is_held_out
 
 PAPER_MODEL = Path("runs/mct-paper/model.safetensors")

@@ -12,7 +12,7 @@ from workloads import measured
 
 import coma_torch as coma
 from coma_torch.alignment.mct import WINDOW
-from coma_torch.data.degradations.effects import Rng
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.mct import window_codes
 from coma_torch.training.recipes import cameras
 from coma_torch.training.synthetic.camera import random_poses

@@ -10,9 +10,9 @@ from torchvision.ops import box_convert, box_iou
 
 import coma_torch as coma
 from coma_torch.data.degradations.distance import WIDTHS, poor_camera, shrink_to_width
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.recipes import is_held_out
 from coma_torch.training.synthetic.clutter import sample_pictures
 

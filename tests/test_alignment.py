@@ -7,7 +7,6 @@ import torch
 
 import coma_torch as coma
 from coma_torch.data.degradations.distance import rough_boxes
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import (
     boxes_from_eyes,
@@ -19,6 +18,7 @@ from coma_torch.geometry.frames import (
     transform,
 )
 from coma_torch.models.registry import REGISTRY
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.synthetic.clutter import sample_pictures
 
 MOST_ERROR = {"net": 0.025, "mct": 0.045, "mct-exhaustive": 0.055, "haar": 0.115, "edge": 0.13, "none": 0.16}

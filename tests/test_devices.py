@@ -10,12 +10,12 @@ from simulated import DEVICE, simulation
 
 import coma_torch as coma
 from coma_torch.data.degradations.distance import rough_boxes
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.roles import with_marks
 from coma_torch.recognition.chunks import faces_per_chunk
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.runtime.devices import download
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.mct import MctTraining
 from coma_torch.training.aligners.net import NetTraining
 from coma_torch.training.aligners.tiny import TinyTraining

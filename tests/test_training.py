@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import coma_torch as coma
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, offsets_between
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.net import NetTraining
 from coma_torch.training.synthetic.camera import random_poses
 

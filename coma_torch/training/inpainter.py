@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import select, warp
 from coma_torch.identification.inpainter import DETAIL_TEMPLATE, TEMPLATE, Inpainter, face_zone
 from coma_torch.ops.normalise import standardise_
 from coma_torch.runtime.devices import upload
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.net import RegressorTraining
 from coma_torch.training.synthetic.camera import Camera, random_poses
 from coma_torch.training.synthetic.coverings import random_coverings

@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from coma_torch.alignment.base import Aligner
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import eye_error, offsets_between
 from coma_torch.models.base import Model
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.synthetic.camera import Camera, random_poses
 
 

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.ops.resample import area_shrink
+from coma_torch.runtime.rng import Rng
 
 WIDTHS = (53, 28, 13)
 """Face widths in pixels, twice the eye distance, at Ban's 1, 2 and 3 m."""

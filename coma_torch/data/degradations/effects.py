@@ -12,39 +12,7 @@ from torch import Tensor
 
 from coma_torch.geometry.frames import face_eyes, similarity
 from coma_torch.runtime.devices import upload
-
-
-class Rng:
-    """Seeded random numbers on one device. `host` draws on the CPU, where the eyes are kept."""
-
-    def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
-        self.device = torch.device(device)
-        self._on_device = torch.Generator(self.device).manual_seed(seed)
-        self._on_host = torch.Generator().manual_seed(seed + 1)
-        self.host = self if self.device.type == "cpu" else Rng(seed + 2)
-
-    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self._on_device, device=self.device) * (high - low) + low
-
-    def log_uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return self.uniform(math.log(low), math.log(high), *shape).exp()
-
-    def normal(self, sigma: float, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._on_device, device=self.device).mul_(sigma)
-
-    def chance(self, probability: float, *shape: int) -> Tensor:
-        return self.uniform(0, 1, *shape) < probability
-
-    def below(self, high: int, *shape: int) -> Tensor:
-        return torch.randint(high, shape, generator=self._on_device, device=self.device)
-
-    def number(self, low: float, high: float) -> float:
-        """A uniform number on the host, for choices that shape a whole batch."""
-        return float(torch.rand((), generator=self._on_host)) * (high - low) + low
-
-    def log_number(self, low: float, high: float) -> float:
-        """Like `number`, but uniform in the logarithm."""
-        return math.exp(self.number(math.log(low), math.log(high)))
+from coma_torch.runtime.rng import Rng
 
 
 @cache

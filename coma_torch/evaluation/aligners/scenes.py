@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.degradations.distance import poor_camera, rough_boxes, shrink_to_width
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.data.faces import Faces
 from coma_torch.data.pixels.store import ImageStore, Source
 from coma_torch.detection.detector import Detector
 from coma_torch.geometry.frames import resize_points
 from coma_torch.runtime.errors import refuse, require
+from coma_torch.runtime.rng import Rng
 
 _DRAWS_AT_ONCE = 4096
 

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.degradations.distance import at_width
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.data.faces import Faces
 from coma_torch.evaluation.metrics import WORST_RANK, ranks
 from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
@@ -24,6 +23,7 @@ from coma_torch.recognition.enrolment import Enrolled
 from coma_torch.runtime.devices import download, full_precision, upload
 from coma_torch.runtime.distributed import all_gather, shard
 from coma_torch.runtime.progress import progress_bar
+from coma_torch.runtime.rng import Rng
 
 _WORTH_SCREENING = 4000  # crops
 

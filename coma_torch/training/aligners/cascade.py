@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.booster import LutBooster
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.detection.cascade import Cascade, windows_at
 from coma_torch.detection.pyramid import STRIDE, WINDOW, Pyramid, pyramid
 from coma_torch.geometry.frames import eye_distance, invert, similarity, transform
@@ -14,6 +13,7 @@ from coma_torch.geometry.warp import warp
 from coma_torch.ops.census import census_codes
 from coma_torch.ops.lut import window_scores
 from coma_torch.runtime.devices import upload
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.runner import Training
 from coma_torch.training.synthetic.camera import SIDE, Camera, random_poses
 

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from coma_torch.alignment.booster import Boosting, LutBooster
 from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW, MctAligner
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import eye_error, move_marks, offsets_between
 from coma_torch.geometry.pixels import gaussian_blur, sample
 from coma_torch.geometry.templates import Template
 from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import window_scores
 from coma_torch.runtime.devices import upload
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.runner import Training
 from coma_torch.training.synthetic.camera import Camera, random_poses
 

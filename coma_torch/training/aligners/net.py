@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.net import COARSE, FINE, NetAligner, Regressor
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import eye_distance, invert, move_marks, pose_offsets, transform
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import select, warp
 from coma_torch.runtime.devices import upload, upload_like
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.muon import Muon
 from coma_torch.training.runner import Training
 from coma_torch.training.synthetic.camera import Camera, random_poses

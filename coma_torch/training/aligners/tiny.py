@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from coma_torch.alignment.net import TINY, NetAligner, Regressor
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.detection.cascade import Cascade
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.geometry.warp import select
 from coma_torch.models.named import build
 from coma_torch.models.reading import read_model
+from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.net import NO_FACE, RegressorTraining, regressor_loss, training_crops
 from coma_torch.training.synthetic.camera import Camera, random_poses
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from coma_torch.data.degradations import effects as degrade
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import eye_distance, move_marks, pose_offsets, resize_points
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import warp
 from coma_torch.ops.resample import area_shrink
 from coma_torch.runtime.devices import upload
+from coma_torch.runtime.rng import Rng
 
 SIDE = 128
 _LARGEST = 34.0  # a face with its eyes further apart is shrunk to 28 px; a smaller one keeps its own pixels

@@ -9,12 +9,12 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.data.pixels.arrays import read_pixels
 from coma_torch.geometry.frames import pose_offsets, similarity
 from coma_torch.geometry.pixels import as_float
 from coma_torch.geometry.warp import warp
 from coma_torch.runtime.errors import missing_extra
+from coma_torch.runtime.rng import Rng
 
 # Of scikit-image's other pictures some show people. The rest are kept unseen for the detector's benchmark.
 TRAINING_PICTURES = (

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.data.degradations.effects import Rng
 from coma_torch.geometry.frames import EYE_DISTANCE, to_face
 from coma_torch.geometry.templates import Template
 from coma_torch.runtime.devices import upload
+from coma_torch.runtime.rng import Rng
 
 
 class Coverings(NamedTuple):
