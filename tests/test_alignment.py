@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import coma_torch as coma
 from coma_torch.data.degradations.distance import rough_boxes
@@ -13,6 +14,7 @@ from coma_torch.geometry.frames import (
     eye_distance,
     eye_error,
     eyes_from_boxes,
+    from_face,
     offsets_between,
     resize_points,
     transform,
@@ -123,6 +125,78 @@ def test_bad_boxes_are_refused(shots):
     for boxes, cause in (([[0, 0, 0, 9]], "Box 0"), ([[0, 0, 9, np.nan]], "Box 0"), ([[0, 0, 9]], r"shape \(1, 4\)")):
         with pytest.raises(coma.InputError, match=cause):
             coma.load_aligner().align(shots[0][:1], boxes)
+
+
+def test_one_image_takes_one_box(shots):
+    images, boxes, _ = shots
+    aligner = coma.load_aligner()
+    expected = aligner.align(images[:1], boxes[:1])
+    for box in (boxes[0], boxes[0].numpy(), tuple(boxes[0].tolist()), list(boxes[0]), [boxes[0]]):
+        torch.testing.assert_close(aligner.align(images[0][0].numpy(), box), expected)
+    with pytest.raises(coma.InputError, match=r"shape \(4, 4\), not \(4,\)"):
+        aligner.align(images[:4], boxes[0])
+    for no_boxes in (None, [[0, 0, 9, 9], [0, 0, 9]], [["x", "y", "w", "h"]]):
+        with pytest.raises(coma.InputError, match="four numbers"):
+            aligner.align(images[0], no_boxes)
+
+
+def with_nose_and_mouth(eyes):
+    nose_and_mouth = from_face(torch.tensor([[0.0, 16], [-11, 30], [11, 30]]), eyes)
+    return torch.cat([eyes, nose_and_mouth], 1)
+
+
+def test_a_subclass_keeps_its_five_marks_and_its_check_of_boxes(shots, device):
+    net = coma.load_aligner("net", device)
+
+    class FiveMarks(coma.Aligner):
+        sure_from = net.sure_from
+
+        def __init__(self):
+            super().__init__()
+            self.net = net
+
+        def refine(self, images, rough_eyes):
+            found = net.refine(images, rough_eyes)
+            return coma.Alignment(with_nose_and_mouth(found.eyes), found.confidence)
+
+    images = [F.pad(image, (300, 300, 300, 300)) for image in shots[0][:4]]
+    boxes = shots[1][:4] + torch.tensor([300, 300, 0, 0])
+    expected = with_nose_and_mouth(net.align(images, boxes).eyes.cpu())
+    boxes[2, 2:] += boxes[2, :2]  # corners
+    aligner = FiveMarks().to(device)
+    torch.testing.assert_close(aligner.align(images, boxes).marks.cpu(), expected, atol=0.05, rtol=0)
+    assert aligner.align_from(images, expected).marks.shape == (4, 5, 2)
+
+
+def test_a_functions_five_marks_are_kept_where_they_are_whole(shots, device):
+    images, boxes, truth = (column[:5] for column in shots)
+    marks = with_nose_and_mouth(truth)
+    marks[1, 2:] = torch.nan
+    marks[2, 4, 0] = torch.inf
+    marks[3, 0] = torch.nan
+    marks[4, 1] = marks[4, 0]
+    found = coma.load_aligner(lambda images, boxes: marks.numpy(), device).align(images, boxes)
+    assert torch.equal(found.marks[0].cpu(), marks[0])
+    assert torch.equal(found.eyes[1:3].cpu(), truth[1:3])
+    assert torch.equal(found.eyes[3:].cpu(), eyes_from_boxes(boxes[3:]))
+    assert found.marks[1:, 2:].isnan().all()
+    assert found.confidence.tolist() == [1, 1, 1, 0, 0]
+
+
+def test_a_functions_answer_is_checked(shots):
+    images, boxes, truth = shots
+    answers = {"eyes of shape": torch.zeros(40, 3, 2), "confidence of shape": (truth, [1]), "tuple of 3": (1, 2, 3)}
+    for cause, answer in answers.items():
+        with pytest.raises(coma.InputError, match=cause):
+            coma.load_aligner(lambda images, boxes, answer=answer: answer).align(images, boxes)
+
+
+def test_results_with_two_and_five_marks_are_joined(shots):
+    eyes = shots[2][:2]
+    five = with_nose_and_mouth(eyes)
+    joined = coma.Alignment.join([coma.Alignment(eyes, torch.ones(2)), coma.Alignment(five, torch.ones(2))])
+    assert torch.equal(joined.eyes[:2], eyes) and joined.marks[:2, 2:].isnan().all()
+    assert torch.equal(joined.marks[2:], five)
 
 
 def test_both_aligners_ship_in_under_5_mb():

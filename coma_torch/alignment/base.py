@@ -1,9 +1,11 @@
 """The contract that every aligner keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.box_conventions import read_boxes, refuse_other_conventions
@@ -13,14 +15,24 @@ from coma_torch.geometry.warp import Images
 from coma_torch.models.base import Model
 from coma_torch.runtime.batching import ALIGNED_FACES
 from coma_torch.runtime.devices import full_precision, upload
-from coma_torch.runtime.errors import refuse, require
+from coma_torch.runtime.errors import InputError, refuse, require
 
 CONFIDENT = 0.5
-"""A fit with less confidence than this is a bad fit, or no face."""
+"""A fit with less confidence than this is a bad fit, or no face: the odds are then against it."""
+
+_LARGEST_COORDINATE = 1e7  # round, and below 2**24, past which float32 no longer holds every pixel
+
+Boxes = Tensor | np.ndarray | Iterable[Iterable[float]] | Iterable[float]
 
 
 class Alignment(NamedTuple):
-    """What an aligner found: `marks` (N, K, 2) in image pixels, eyes first, and `confidence` (N,) in 0..1."""
+    """What an aligner found.
+
+    Attributes:
+        marks: (N, K, 2) in image pixels. K is 2 for the left and right eye, or 5 with the nose and the mouth's left and
+            right corner after them. Those three are NaN on a face that has only its eyes.
+        confidence: (N,) in 0..1. Below 0.5 the fit is bad, or there is no face.
+    """
 
     marks: Tensor
     confidence: Tensor
@@ -32,66 +44,136 @@ class Alignment(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Alignment"]) -> "Alignment":
-        """Concatenate results."""
-        return Alignment(torch.cat([p.marks for p in parts]), torch.cat([p.confidence for p in parts]))
+        """Concatenate results.
+
+        Args:
+            parts: One or more results.
+
+        Returns:
+            Their faces in order, with five marks if any part has five.
+        """
+        most_marks = max(part.marks.shape[1] for part in parts)
+        marks = torch.cat([pad_marks(part.marks, most_marks) for part in parts])
+        confidence = torch.cat([part.confidence for part in parts])
+        return Alignment(marks, confidence)
+
+
+def pad_marks(marks: Tensor, count: int) -> Tensor:
+    """(N, count, 2) from (N, K, 2) marks, with NaN for those that they lack."""
+    lacking = count - marks.shape[1]
+    if not lacking:
+        return marks
+    return F.pad(marks, (0, 0, 0, lacking), value=torch.nan)
 
 
 class Aligner(Model):
-    """Finds the eyes of a face from a rough box. A subclass implements `refine`."""
+    """Finds the marks of a face from a rough box. A subclass implements `refine`.
+
+    Attributes:
+        batch_size: Faces per call of `refine`.
+        judges_faces: Whether a confidence near zero means that there is no face, and not only that the aligner gave up.
+        sure_from: The confidence that a fit from a misread box hardly ever gets. None if confidence cannot show that.
+    """
 
     batch_size = ALIGNED_FACES
-    """Faces per call of `refine`."""
-
     judges_faces = False
-    """Whether a confidence near zero means that there is no face, and not only that the aligner gave up."""
-
     sure_from: float | None = None
-    """The confidence that a fit from a misread box hardly ever gets. None if its confidence cannot show that."""
 
     def refine(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        """Improve (N, 2, 2) rough eyes, one pair per image. Eyes come and go on the host; pixels may be anywhere."""
-        raise NotImplementedError
-
-    def align(self, images: Any, boxes: Any) -> Alignment:
-        """Find one face's eyes in each image.
+        """Align one batch.
 
         Args:
-            images: (N, C, H, W), or a list of (C, H, W) tensors, (H, W, C) RGB arrays or (H, W) of either,
+            images: N checked (C, H, W) images, on any device.
+            rough_eyes: (N, 2, 2) on the host, one pair per image.
+
+        Returns:
+            Two or five marks a face, and the confidence, on the host.
+        """
+        raise NotImplementedError
+
+    def align(self, images: Any, boxes: Boxes) -> Alignment:
+        """Find one face's marks in each image.
+
+        Args:
+            images: One image, (N, C, H, W), or a list of (C, H, W) tensors, (H, W, C) RGB arrays or (H, W) of either,
                 of any sizes. Values are uint8, or float in 0..1.
-            boxes: (N, 4) rough boxes (x, y, w, h). Under `net` and `mct`, a few that hold a face only as corners
-                are read as such, and many in another convention are refused.
+            boxes: (N, 4) rough boxes (x, y, w, h), or (4,) for one image. Under `net` and `mct`, a few that hold
+                a face only as corners are read as such, and many in another convention are refused.
+
+        Returns:
+            (N, K, 2) marks and (N,) confidence, on the aligner's device. For one image N is 1.
+
+        Example:
+            >>> import coma_torch as coma
+            >>> (image,) = coma.load_orl()[:1].images()
+            >>> found = coma.load_aligner("net").align(image, (10, 25, 72, 81))
+            >>> found.eyes.shape, bool(found.confidence > 0.5)
+            (torch.Size([1, 2, 2]), True)
         """
         images = as_images(images)
-        boxes = boxes if isinstance(boxes, Tensor) else [[float(v) for v in box] for box in boxes] or torch.empty(0, 4)
-        boxes = torch.as_tensor(boxes).detach().float().cpu()
-        require(
-            boxes.shape == (len(images), 4),
-            f"{len(images)} images need boxes of shape ({len(images)}, 4), not {tuple(boxes.shape)}.",
-        )
-        bad = ~((boxes.abs() < 1e7).all(1) & (boxes[:, 2:] >= 1).all(1))
-        refuse(
-            [
-                f"Box {i} is {boxes[i].tolist()}. A box is a finite (x, y, w, h) in pixels, with w and h of 1 or more."
-                for i in bad.nonzero()[:, 0].tolist()
-            ]
-        )
+        boxes = _checked_boxes(boxes, len(images))
         if self.sure_from:
             reading = read_boxes(self.align_from, self.sure_from, images, boxes)
             refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
             found = Alignment(reading.marks, reading.confidence)
         else:
             found = self.align_from(images, eyes_from_boxes(boxes))
-        return Alignment(upload(found.eyes, self.device), upload(found.confidence, self.device))
+        return Alignment(upload(found.marks, self.device), upload(found.confidence, self.device))
 
     def align_from(self, images: Images, rough_eyes: Tensor) -> Alignment:
-        """Run `refine` over any number of checked images, batch by batch. The results are on the host."""
+        """Run `refine` batch by batch, with no check of the input.
+
+        Args:
+            images: Any number N of checked (C, H, W) images.
+            rough_eyes: (N, 2, 2) on the host. Of five marks, the eyes are taken.
+
+        Returns:
+            (N, K, 2) marks and (N,) confidence, on the host.
+        """
+        rough_eyes = rough_eyes[:, :2]
         if not len(images):
             return Alignment(rough_eyes, rough_eyes.new_empty(0))
-        batch = self.batch_size.on(self.device)
+        size = self.batch_size.on(self.device)
+        batches = [slice(start, start + size) for start in range(0, len(images), size)]
         with full_precision(self.device), torch.inference_mode():
-            starts = range(0, len(images), batch)
-            parts = [self.refine(images[i : i + batch], rough_eyes[i : i + batch]) for i in starts]
+            parts = [self.refine(images[batch], rough_eyes[batch]) for batch in batches]
         return Alignment.join(parts)  # outside inference mode, so that users get ordinary tensors
+
+
+def _checked_boxes(boxes: Boxes, image_count: int) -> Tensor:
+    """(N, 4) float boxes on the host, one for each image."""
+    table = _as_tensor(boxes)
+    if table.shape == (4,) and image_count == 1:
+        table = table[None]
+    if table.shape == (0,):
+        table = table.view(0, 4)
+    require(
+        table.shape == (image_count, 4),
+        f"{image_count} images need boxes of shape ({image_count}, 4), not {tuple(table.shape)}.",
+    )
+    finite = (table.abs() < _LARGEST_COORDINATE).all(1)
+    has_area = (table[:, 2:] >= 1).all(1)
+    bad_rows = (~(finite & has_area)).nonzero()[:, 0].tolist()
+    rule = "A box is a finite (x, y, w, h) in pixels, with w and h of 1 or more."
+    refuse([f"Box {row} is {table[row].tolist()}. {rule}" for row in bad_rows])
+    return table
+
+
+def _as_tensor(boxes: Boxes) -> Tensor:
+    if isinstance(boxes, Tensor):
+        return boxes.detach().float().cpu()
+    try:
+        return torch.tensor(_as_floats(boxes), dtype=torch.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Each box must be four numbers (x, y, w, h): {error}.") from error
+
+
+def _as_floats(values: Any) -> float | list[Any]:
+    """Plain nested lists, from any mixture of sequences, arrays and tensors."""
+    is_number = isinstance(values, str) or getattr(values, "ndim", None) == 0 or not isinstance(values, Iterable)
+    if is_number:
+        return float(values)
+    return [_as_floats(value) for value in values]
 
 
 class NoAligner(Aligner):

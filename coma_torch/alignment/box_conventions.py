@@ -39,7 +39,7 @@ class Reading(NamedTuple):
 
     Attributes:
         boxes: (N, 4) as (x, y, w, h).
-        eyes: (N, 2, 2).
+        marks: (N, K, 2), eyes first.
         confidence: (N,).
         convention: (N,) `AS_GIVEN`, or the convention in which the box holds a face that it misses as given.
     """
@@ -52,8 +52,8 @@ class Reading(NamedTuple):
 
 def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: Tensor) -> Reading:
     """Align from (N, 4) boxes, and try the other conventions on those whose confidence is below `sure_from`."""
-    eyes, confidence = align_from(images, eyes_from_boxes(boxes))
-    reading = Reading(boxes.clone(), eyes, confidence, torch.full((len(boxes),), AS_GIVEN))
+    marks, confidence = align_from(images, eyes_from_boxes(boxes))
+    reading = Reading(boxes.clone(), marks, confidence, torch.full((len(boxes),), AS_GIVEN))
     unsure = confidence < sure_from
     if not unsure.any():
         return reading
@@ -62,10 +62,11 @@ def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: T
         return reading
 
     implied_eyes = eyes_from_boxes(converted)
-    other_eyes, other_confidence = align_from(select(images, row), implied_eyes)
+    other_marks, other_confidence = align_from(select(images, row), implied_eyes)
+    other_eyes = other_marks[:, :2]
     clearer = other_confidence.logit(1e-6) - confidence[row].logit(1e-6) > _CLEARER_LOGIT
     fits_its_box = eye_error(offsets_between(other_eyes, implied_eyes)) < _FITS_ITS_BOX
-    missed = (confidence[row] < _FAILED) | (eye_error(offsets_between(other_eyes, eyes[row])) > _OTHER_EYES)
+    missed = (confidence[row] < _FAILED) | (eye_error(offsets_between(other_eyes, marks[row, :2])) > _OTHER_EYES)
     better = (other_confidence >= _CLEAR) & clearer & fits_its_box & missed
     for each in (TRANSPOSED, CENTRED, CORNERS):  # the likeliest is last, and wins
         reading.convention[row[better & (convention == each)]] = each
@@ -73,7 +74,7 @@ def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: T
     # Only corners name a part of the given box. A face that another convention finds may be somebody else's.
     taken = better & (convention == CORNERS)
     reading.boxes[row[taken]] = converted[taken]
-    reading.marks[row[taken]] = other_eyes[taken]
+    reading.marks[row[taken]] = other_marks[taken]
     reading.confidence[row[taken]] = other_confidence[taken]
     return reading
 
