@@ -5,6 +5,7 @@ from .alignment.base import Alignment as Alignment
 from .alignment.booster import LutBooster as LutBooster
 from .alignment.loader import load_aligner as load_aligner
 from .data.faces import Faces as Faces
+from .data.matching import match_marks as match_marks
 from .data.readers.load import load_faces as load_faces
 from .data.readers.manifest import write_manifest as write_manifest
 from .data.readers.orl import load_orl as load_orl

@@ -12,13 +12,13 @@ from coma_torch.cli.config import resolved
 from coma_torch.cli.session import Session
 from coma_torch.cli.unused_options import SWEPT_BY_DEFAULT
 from coma_torch.data.faces import Faces
+from coma_torch.data.matching import match_marks
 from coma_torch.data.readers.orl import load_orl
 from coma_torch.data.readers.pairs import load_pairs
 from coma_torch.detection.roles import with_marks
 from coma_torch.evaluation.aligners.result import COMPARISON_FILE, Comparison
 from coma_torch.evaluation.aligners.run import DEFAULT_ALIGNERS, can_rank
 from coma_torch.evaluation.aligners.run import compare as run_comparison
-from coma_torch.evaluation.aligners.scenes import match_marks
 from coma_torch.evaluation.sweeps import axes as axis
 from coma_torch.evaluation.sweeps import checkpoint
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names, load_run

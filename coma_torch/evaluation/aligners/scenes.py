@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from coma_torch.data.faces import Faces
 from coma_torch.data.pixels.store import ImageStore, Source
 from coma_torch.detection.detector import Detector
 from coma_torch.geometry.frames import resize_points
-from coma_torch.runtime.errors import refuse, require
+from coma_torch.runtime.errors import refuse
 from coma_torch.runtime.rng import Rng
 
 _DRAWS_AT_ONCE = 4096
@@ -31,25 +30,6 @@ class Scene:
     faces: Faces
     row: Tensor
     detection_ms: float
-
-
-def match_marks(faces: Faces, listed: Faces) -> Tensor:
-    """(N, 2, 2) the eyes that `listed` gives to each row's image, or NaN. Of several, the nearest to the row's own."""
-
-    def key(source: Source) -> object:
-        return source.resolve() if isinstance(source, Path) else id(source)
-
-    rows: dict[object, list[int]] = {}
-    for i, source in enumerate(listed.sources):
-        rows.setdefault(key(source), []).append(i)
-    matches = [rows.get(key(source)) for source in faces.sources]
-    require(any(matches) or not len(faces), f"{listed.origins[0]}: this list names none of the faces' image files.")
-    eyes = torch.full((len(faces), 2, 2), torch.nan)
-    for i, found in enumerate(matches):
-        if found:
-            gaps = (listed.eyes[found] - faces.eyes[i]).abs().sum((1, 2)).nan_to_num(1e9)
-            eyes[i] = listed.eyes[found[int(gaps.argmin())]]
-    return eyes
 
 
 def make_scene(

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Aligner
 from coma_torch.data.faces import Faces
+from coma_torch.data.matching import match_marks
 from coma_torch.detection.locate import find_eyes
 from coma_torch.evaluation.aligners.result import NO_FIGURES, NO_OUTCOMES
-from coma_torch.evaluation.aligners.scenes import Scene, make_scene, make_scenes, match_marks
+from coma_torch.evaluation.aligners.scenes import Scene, make_scene, make_scenes
 from coma_torch.evaluation.aligners.setup import Setup, places
 from coma_torch.evaluation.protocol import Protocol
 from coma_torch.evaluation.sweeps.engine import SweepJob
