@@ -13,6 +13,8 @@ from coma_torch.runtime.limits import MAX_CONFIG_BYTES
 
 # A flag also overrides the option in the file that would take its place.
 _OVERRIDES = {"far": "threshold", "widths": "as_they_are"}
+_ONE_FLAG_LISTS = ("widths", "value_range")
+_SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NOT_SAVED = ("command", "config", "out", "overwrite", "progress", "device", "devices", "flags", "configured")
 
 
@@ -31,19 +33,26 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         _require_each_once(values.get("set", []), f"{arguments.config}: set")
         for flag in flags & _OVERRIDES.keys():
             values.pop(_OVERRIDES[flag], None)
-        configured = _changed(values, command)
-        # argparse would append flags to a list from the file, or blank a positional that the file gives.
-        merged = {
-            key: values.pop(key)
-            for key in list(values)
-            if isinstance(values[key], list) and key not in ("widths", "value_range")
-        }
-        command.set_defaults(**values, configured=configured)
-        arguments = parser.parse_args(argv)
-        for key, listed in merged.items():
-            given = getattr(arguments, key) or []
-            setattr(arguments, key, listed + given if key == "set" else given or listed)
+        arguments = _parse_over(values, parser, command, argv)
     arguments.flags = flags
+    return arguments
+
+
+def _parse_over(
+    values: dict[str, Any], parser: ArgumentParser, command: ArgumentParser, argv: Sequence[str] | None
+) -> Namespace:
+    """Parse the line again, with the file's values as the command's defaults."""
+    # argparse would append flags to a list from the file, or blank a positional that the file gives.
+    lists = {key: value for key, value in values.items() if isinstance(value, list) and key not in _ONE_FLAG_LISTS}
+    defaults = {key: value for key, value in values.items() if key not in lists}
+    command.set_defaults(**defaults, configured=_changed(values, command))
+    arguments = parser.parse_args(argv)
+    for key, from_file in lists.items():
+        from_flags = getattr(arguments, key) or []
+        if key == "set":
+            setattr(arguments, key, from_file + from_flags)
+        elif not from_flags:
+            setattr(arguments, key, from_file)
     return arguments
 
 
@@ -111,7 +120,7 @@ def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
 
 def _convert(action: Action, value: Any) -> Any:
     if isinstance(action, argparse.BooleanOptionalAction):
-        return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}[value.lower()]
+        return _SWITCH_WORDS[value.lower()]
     if action.dest == "set" and isinstance(value, dict):
         value = [key + "=" + item for key, item in value.items()]
     if action.dest == "eyes" and isinstance(value, list):

@@ -10,20 +10,14 @@ from types import ModuleType
 from coma_torch.cli.config import parse
 from coma_torch.runtime.errors import InputError
 
-_HOMES = {
-    **dict.fromkeys(("demo", "sweep", "compare", "report"), "experiments"),
-    **dict.fromkeys(("fit", "train"), "learning"),
-    **dict.fromkeys(("align", "enrol", "identify", "sheet"), "photos"),
-}
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 2 for bad input, 1 for a failing system and 130 for Ctrl-C."""
     try:
         arguments = parse(argv)
-        commands = _imported(f"coma_torch.cli.{_HOMES[arguments.command]}")
+        command = _imported(f"coma_torch.cli.commands.{arguments.command}")
         with import_module("coma_torch.cli.session").session(arguments) as current:
-            getattr(commands, arguments.command)(current)
+            command.run(current)
     except InputError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:  # a reader such as `head` has seen enough

@@ -5,14 +5,17 @@ from os.path import expanduser
 from typing import Any
 
 from coma_torch import __version__
+from coma_torch.models.registry import names
 from coma_torch.runtime.errors import require
 
 _FACES = "a manifest or another list of faces, a folder with a sub-folder per person, a folder of images, or one image"
 _RECOGNIZER = (
-    "eigenface, fisherface, e-fisherface, gabor, composite, robust, a saved, .onnx or .pt2 file, or module:object; "
-    "add +perturb, +recrop, +retune, +realign or +head for a remedy"
+    f"{', '.join(names('recognizer'))}, a saved, .onnx or .pt2 file, or module:object; "
+    f"add one of +{', +'.join(names('remedy'))} for a remedy"
 )
-_ALIGNER = "net, mct, mct-exhaustive, haar, edge, none, a saved file, or module:object"
+_ALIGNER = f"{', '.join(names('aligner'))}, a saved file, or module:object"
+
+SWEPT_BY_DEFAULT = ("fisherface", "e-fisherface")
 
 
 class _Once(Action):
@@ -47,7 +50,7 @@ def _faces(parser: ArgumentParser) -> None:
     _path(group, "--images", metavar="DIR", help="where the list's images are (default: beside it)")
     for split in ("train", "gallery", "probe"):
         _path(group, f"--{split}-list", metavar="FILE", help=f"the names of the {split} images, as in FERET")
-    _switch(group, "--trust-marks", "accept marks that miss the faces that the detector sees")
+    _switch(group, "--trust-marks", "do not check that the marks lie on faces")
 
 
 def _recognizer_options(parser: ArgumentParser) -> None:
@@ -76,7 +79,7 @@ def _sweep(parser: ArgumentParser) -> None:
         "--recognizer",
         action="append",
         metavar="NAME",
-        help=f"{_RECOGNIZER} (default: fisherface and e-fisherface)",
+        help=f"{_RECOGNIZER} (default: {' and '.join(SWEPT_BY_DEFAULT)})",
     )
     _report_options(parser, "a new coma-sweep folder. An unfinished sweep in DIR is resumed")
     _switch(parser, "--show-faces", "show the probes that suffer most in the report")
@@ -216,7 +219,7 @@ _COMMANDS = {
     "enrol": (_enrol, "save a gallery of people, or change one"),
     "identify": (_identify, "name the faces in images"),
     "compare": (_compare, "compare aligners by face width"),
-    "train": (_train, "train an aligner or the detector"),
+    "train": (_train, "train an aligner, the detector, or another model that ships"),
     "report": (_report, "redraw or overlay saved runs"),
     "sheet": (_sheet, "draw the marks on their images, to check them by eye"),
 }
@@ -228,23 +231,24 @@ def build() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         prog="coma", description="Measure face mis-alignment, and win the loss back.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"coma_torch {__version__}")
-    commands, parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND"), {}
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {}
     for name, (add_arguments, summary) in _COMMANDS.items():
-        own = parsers[name] = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
-        own.register("action", None, _Once)
-        own.set_defaults(flags=frozenset(), configured=frozenset())
-        add_arguments(own)
-        group = own.add_argument_group("every command")
-        _path(group, "--config", metavar="FILE.yaml", help="any of these options; flags override it")
-        group.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: CUDA if present)")
-        group.add_argument(
-            "--devices", type=int, default=1, metavar="N", help="share the work between N GPUs or processes"
-        )
-        group.add_argument(
-            "--seed", type=int, default=0, metavar="N", help="of splits, samples and intervals (default: 0)"
-        )
-        _switch(group, "--overwrite", "replace earlier output")
-        _switch(group, "--progress", "show progress bars (default: on)", default=True)
+        description = summary[0].upper() + summary[1:] + "."
+        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        command.register("action", None, _Once)
+        command.set_defaults(flags=frozenset(), configured=frozenset())
+        add_arguments(command)
+        _every_command(command)
+        parsers[name] = command
     return parser, parsers
+
+
+def _every_command(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("every command")
+    _path(group, "--config", metavar="FILE.yaml", help="any of these options; flags override it")
+    group.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: CUDA if present)")
+    group.add_argument("--devices", type=int, default=1, metavar="N", help="share the work between N GPUs or processes")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="of splits, samples and intervals (default: 0)")
+    _switch(group, "--overwrite", "replace earlier output")
+    _switch(group, "--progress", "show progress bars (default: on)", default=True)

@@ -49,10 +49,10 @@ class Session:
     def faces(self) -> Faces:
         """FACES, as the options say to read it."""
         self.need("faces")
-        a = self.arguments
-        lists = {name: getattr(a, name) for name in LIST_OPTIONS}
-        anonymous = a.command in _WITHOUT_IDENTITIES or getattr(a, "pairs", None)
-        return self.other_faces(a.faces, need_identities=not anonymous, **lists)
+        args = self.arguments
+        lists = {name: getattr(args, name) for name in LIST_OPTIONS}
+        anonymous = args.command in _WITHOUT_IDENTITIES or getattr(args, "pairs", None)
+        return self.other_faces(args.faces, need_identities=not anonymous, **lists)
 
     def other_faces(self, source: str, **options: Any) -> Faces:
         """Any list of faces. Its images count as inputs, which are never overwritten."""

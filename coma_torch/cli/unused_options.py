@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from coma_torch.cli.parser import SWEPT_BY_DEFAULT
 from coma_torch.data.pixels.filetypes import named_as_image
 from coma_torch.models import registry
 from coma_torch.models.registry import NETWORK_OPTIONS
@@ -14,7 +15,6 @@ from coma_torch.runtime.plugins import names_object
 
 RECOGNIZER_OPTIONS = ("components", "equalise", "embedder", *NETWORK_OPTIONS)
 LIST_OPTIONS = ("eyes", "images", "train_list", "gallery_list", "probe_list")
-SWEPT_BY_DEFAULT = ("fisherface", "e-fisherface")
 
 
 class Unused(NamedTuple):
@@ -47,41 +47,41 @@ def check_options(arguments: Namespace) -> list[str]:
     return notes
 
 
-def _unused(a: Namespace) -> Iterator[Unused]:
-    if "recognizer" in a:
-        yield from _unused_by_recognizers(a)
-    if "faces" in a:
-        yield from _unused_by_faces(a)
-    if a.command == "identify" and a.threshold is not None:
+def _unused(args: Namespace) -> Iterator[Unused]:
+    if "recognizer" in args:
+        yield from _unused_by_recognizers(args)
+    if "faces" in args:
+        yield from _unused_by_faces(args)
+    if args.command == "identify" and args.threshold is not None:
         yield Unused("far", "with --threshold")
-    if a.command == "compare" and a.as_they_are:
+    if args.command == "compare" and args.as_they_are:
         yield Unused("widths", "with --as-they-are")
-    if a.command == "align" and not a.crops:
+    if args.command == "align" and not args.crops:
         yield Unused("template", "without --crops", misleads=False)
-    if a.command == "train" and a.model == "gabor":
+    if args.command == "train" and args.model == "gabor":
         yield Unused("clutter", "on gabor", misleads=False)
-    if a.command == "sweep" and not a.paper_axes:
+    if args.command == "sweep" and not args.paper_axes:
         yield Unused("range", "with --no-paper-axes", misleads=False)
         yield Unused("step", "with --no-paper-axes", misleads=False)
-    if a.command == "sweep" and a.jitter is None and not a.measured:
+    if args.command == "sweep" and args.jitter is None and not args.measured:
         yield Unused("draws", "without --jitter or --measured", misleads=False)
 
 
-def _unused_by_faces(a: Namespace) -> Iterator[Unused]:
-    if a.faces is None:
-        if a.command == "enrol":
+def _unused_by_faces(args: Namespace) -> Iterator[Unused]:
+    if args.faces is None:
+        if args.command == "enrol":
             yield from (Unused(option, "without FACES") for option in LIST_OPTIONS)
-    elif os.path.isdir(a.faces) or named_as_image(a.faces):
-        yield Unused("images", f"on {a.faces}, which is no list")
+    elif os.path.isdir(args.faces) or named_as_image(args.faces):
+        yield Unused("images", f"on {args.faces}, which is no list")
 
 
-def _unused_by_recognizers(a: Namespace) -> Iterator[Unused]:
-    if a.recognizer is None:
-        names = list(SWEPT_BY_DEFAULT) if a.command == "sweep" else []
+def _unused_by_recognizers(args: Namespace) -> Iterator[Unused]:
+    if args.recognizer is None:
+        names = list(SWEPT_BY_DEFAULT) if args.command == "sweep" else []
     else:
-        names = a.recognizer if isinstance(a.recognizer, list) else [a.recognizer]
-    taken = {option for name in names for option in _taken_by(name, a.embedder)}
-    if not names and a.embedder:  # a saved gallery may have been built on a network
+        names = args.recognizer if isinstance(args.recognizer, list) else [args.recognizer]
+    taken = {option for name in names for option in _taken_by(name, args.embedder)}
+    if not names and args.embedder:  # a saved gallery may have been built on a network
         taken = {"embedder", *NETWORK_OPTIONS}
     named = " or ".join(names) or "the gallery's recognizer"
     yield from (Unused(option, f"on {named}") for option in RECOGNIZER_OPTIONS if option not in taken)

@@ -10,7 +10,7 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.data.readers.manifest import BOX, manifest_table
 from coma_torch.identification.matcher import Matches
-from coma_torch.runtime.files import PathLike
+from coma_torch.runtime.files import PathLike, as_path, write_csv
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -57,7 +57,14 @@ class Identified:
         return result
 
     def table(self, folder: PathLike = ".") -> "DataFrame":
-        """path, identity, score, the box, nearest and similarity, with paths as seen from `folder`."""
+        """path, identity, score, the box, nearest and similarity, with paths as seen from `folder`.
+
+        Args:
+            folder: Where the table will lie.
+
+        Returns:
+            One row per row of `faces`.
+        """
         named = replace(self.faces, identities=self.identities, boxes=self.faces.rough_boxes())
         table = manifest_table(named, folder).assign(
             score=self.scores.double().numpy().round(4),
@@ -65,3 +72,11 @@ class Identified:
             similarity=self.similarities.double().numpy().round(4),
         )
         return table[["path", "identity", "score", *BOX, "nearest", "similarity"]]
+
+    def save(self, path: PathLike) -> None:
+        """Write `table` as the CSV file that `coma identify` writes.
+
+        Args:
+            path: The file. One that exists is replaced.
+        """
+        write_csv(path, self.table(as_path(path).parent))

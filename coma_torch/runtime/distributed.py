@@ -45,6 +45,11 @@ def all_reduce_min(length: int) -> int:
     return min(all_gather([length]))
 
 
+def barrier() -> None:
+    """Wait until every process is here."""
+    all_gather([None])
+
+
 def all_reduce_(tensor: Tensor) -> Tensor:
     """Sum a tensor over the processes, in place."""
     if _active():

@@ -94,6 +94,15 @@ def _metadata(path: Path) -> dict[str, str] | None:
         return None
 
 
+def looks_stored(path: Path) -> bool:
+    """Whether a file is named or starts as safetensors do, even if it is damaged: eight bytes of length, then JSON."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(9)
+    return path.suffix == ".safetensors" or start[5:] == b"\0\0\0{"
+
+
 def is_foreign(path: Path) -> bool:
     """Whether it is a safetensors file that another program wrote."""
     metadata = _metadata(path)

@@ -1,4 +1,4 @@
-"""The commands that go through Lightning: fit and train."""
+"""`coma train`."""
 
 from os.path import expanduser
 from pathlib import Path
@@ -6,30 +6,11 @@ from pathlib import Path
 from coma_torch.cli.config import option_name
 from coma_torch.cli.outputs import writable
 from coma_torch.cli.session import Session
-from coma_torch.recognition.fitting import training_rows
-from coma_torch.runtime.distributed import is_rank_zero
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import claim
-from coma_torch.training.recognizers import fit_with_lightning
 
 
-def fit(session: Session) -> None:
-    """Fit on the train rows; with a split that has none, on the gallery; with no split, on all rows."""
-    session.need("faces", "out")
-    a, faces = session.arguments, session.faces()
-    model = session.recognizer(a.recognizer)
-    out = session.output_file()
-    require(
-        model.fit_passes, f"{a.recognizer} has nothing to fit. To learn a linear head on it, give {a.recognizer}+head."
-    )
-    fit_with_lightning(model, training_rows(faces), a.progress)
-    session.note(model.notes)
-    if is_rank_zero():
-        model.save(out)
-    session.say(f"Fitted {model.name} on {len(model.trained_on):,} faces: {out}")
-
-
-def train(session: Session) -> None:
+def run(session: Session) -> None:
     """Train an aligner, the detector's cascade, or the recognizer that ships fitted."""
     from coma_torch.training import gabor as shipped
     from coma_torch.training import recipes
