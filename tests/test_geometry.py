@@ -66,6 +66,53 @@ def test_offsets_between_undoes_move_marks(seed):
     )
 
 
+def five_marks(seed, count):
+    return torch.tensor(ARCFACE.marks) * 1.5 + random(seed, count, 5, 2) * 8
+
+
+@pytest.mark.parametrize("true_count", [2, 5])
+@pytest.mark.parametrize("found_count", [2, 5])
+def test_the_eyes_errors_do_not_depend_on_the_other_marks(true_count, found_count):
+    true, found = five_marks(0, 6), five_marks(1, 6)
+    expected = frames.offsets_between(true[:, :2], found[:, :2])
+    true, found = true[:, :true_count], found[:, :found_count]
+    assert torch.equal(frames.offsets_between(true, found), expected)
+    errors = coma.Measured.between(true, found)
+    drawn = coma.Measured(expected).sample(9, torch.Generator().manual_seed(0))
+    assert torch.equal(errors.sample(9, torch.Generator().manual_seed(0)), drawn)
+    of_five = errors.sample(9, torch.Generator().manual_seed(0), marks=5)
+    assert of_five.shape[1] == min(true_count, found_count)
+    assert torch.equal(of_five[:, :2], drawn)
+
+
+@given(seeds)
+def test_measured_errors_move_five_true_marks_to_the_found_ones(seed):
+    true, found = five_marks(seed, 4), five_marks(seed + 1, 4)
+    moved = frames.move_marks(true, coma.Measured.between(true, found).offsets)
+    torch.testing.assert_close(moved, found, atol=1e-3, rtol=0)
+
+
+def test_a_nose_and_mouth_that_were_not_measured_follow_the_eyes():
+    true, found = five_marks(0, 4), five_marks(1, 4)
+    true[1] = torch.tensor(ARCFACE.marks)
+    found[1] = true[1] + random(2, 5, 2) * 8
+    given_true = true.clone()
+    found[0, 2:] = given_true[1, 2:] = found[3, :2] = torch.nan
+    offsets = coma.Measured.between(given_true, found).offsets
+    assert offsets.shape == (3, 5, 2) and offsets.isfinite().all()
+    following = frames.move_marks(true[:2], offsets[:2, :2])
+    torch.testing.assert_close(frames.move_marks(true[:2], offsets[:2]), following, atol=1e-3, rtol=0)
+    assert coma.Measured.between(given_true[:2], found[:2]).offsets.shape == (2, 2, 2)
+
+
+def test_wild_errors_of_five_marks_are_cut_to_what_a_sweep_takes():
+    true, found = five_marks(0, 2), five_marks(1, 2)
+    found[:, 1] += 500
+    found[0, 2:] = torch.nan
+    found[1, 2:] -= 500
+    assert as_offsets(coma.Measured.between(true, found).offsets).abs().amax((1, 2)).tolist() == [28, 28]
+
+
 @given(seeds)
 def test_five_marks_are_fitted_as_scikit_image_does(seed):
     marks = torch.tensor(ARCFACE.marks) * 1.7 + random(seed, 5, 2) * 12

@@ -11,6 +11,9 @@ from torch import Tensor
 
 from coma_torch.runtime.devices import upload_like
 
+MARK_SHAPES = ((2, 2), (5, 2))
+"""Of one face's marks: the eyes, or the eyes, the nose and the mouth corners."""
+
 EYE_DISTANCE = 28.0
 _FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
 
@@ -92,8 +95,10 @@ def move_marks(marks: Tensor, offsets: Tensor) -> Tensor:
     return torch.where(offsets.isnan(), following, transform(image_from_face, on_face + offsets))
 
 
-def offsets_between(true_eyes: Tensor, found_eyes: Tensor) -> Tensor:
-    """(..., 2, 2) the offsets that move the true eyes to the found ones."""
+def offsets_between(true_marks: Tensor, found_marks: Tensor) -> Tensor:
+    """(..., 2, 2) the offsets that move the true eyes to the found ones. Each side has two marks or five."""
+    true_eyes = true_marks[..., :2, :]
+    found_eyes = found_marks[..., :2, :]
     return to_face(found_eyes, true_eyes) - face_eyes(true_eyes)
 
 

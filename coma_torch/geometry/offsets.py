@@ -1,19 +1,31 @@
-"""Models of the error in the eyes. Offsets are (..., 2, 2), indexed [eye, xy], in 1/28 of the eye distance."""
+"""Offsets, which are errors in a face's marks: fixed sets of them, and models to draw them from.
+
+Offsets are (..., K, 2), indexed [mark, xy], in 1/28 of the eye distance. K is 2 for the eyes, or 5 with the nose and
+the mouth corners.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from coma_torch.geometry.frames import EYE_DISTANCE, offsets_between
+from coma_torch.geometry.frames import EYE_DISTANCE, MARK_SHAPES, face_eyes, from_face, offsets_between, to_face
+from coma_torch.geometry.templates import TEMPLATES
 from coma_torch.runtime.errors import InputError, require
 from coma_torch.runtime.limits import MAX_OFFSET, MAX_SETTINGS
 
 AXES = ("translation", "rotation", "scale")
+
+# Round numbers. A draw past MAX_OFFSET is refused, and that is 5.6 of the largest sigma. Two eyes that each move by
+# the largest radius stay 4 units apart.
+_MAX_SIGMA = 5
+_MAX_RADIUS = 12
+_LEAST_EYE_GAP = 1  # one unit; eyes that are nearer fix no crop
 
 
 def as_offsets(offsets: Any) -> Tensor:
@@ -23,45 +35,83 @@ def as_offsets(offsets: Any) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"Offsets must be numbers of shape (S, 2, 2): {error}") from None
     require(
-        offsets.ndim == 3 and len(offsets) and offsets.shape[1:] in ((2, 2), (5, 2)),
+        offsets.shape[1:] in MARK_SHAPES and len(offsets),
         f"Offsets must have the shape (S, 2, 2), indexed [setting, eye, xy], not {tuple(offsets.shape)}.",
     )
     require(len(offsets) <= MAX_SETTINGS, f"{len(offsets):,} settings are past the limit of {MAX_SETTINGS:,}.")
     offsets = offsets.float().cpu()
-    following = offsets[:, 2:].isnan().flatten(1).all(1)
-    in_reach = (offsets[:, :2].abs() <= MAX_OFFSET).all() and (offsets[~following].abs() <= MAX_OFFSET).all()
-    require(in_reach, f"Offsets must be finite and at most {MAX_OFFSET:g}, one eye distance.")
-    gap = offsets[:, 1] - offsets[:, 0] + torch.tensor([EYE_DISTANCE, 0])
-    meeting = (gap.norm(dim=1) < 1).nonzero()[:, 0].tolist()
-    require(not meeting, f"The offsets at index {meeting[:5]} put both eyes on one point.")
+
+    in_reach = offsets.abs() <= MAX_OFFSET  # false for NaN
+    follows_eyes = offsets[:, 2:].isnan().flatten(1).all(1)
+    require(
+        in_reach[:, :2].all() and in_reach[~follows_eyes].all(),
+        f"Offsets must be finite and at most {MAX_OFFSET:g}, one eye distance.",
+    )
+
+    eye_gap = offsets[:, 1] - offsets[:, 0] + torch.tensor([EYE_DISTANCE, 0])
+    eyes_meet = eye_gap.norm(dim=1) < _LEAST_EYE_GAP
+    bad_rows = eyes_meet.nonzero()[:, 0].tolist()
+    require(not bad_rows, f"The offsets at index {bad_rows[:5]} put both eyes on one point.")
     return offsets
 
 
 def join_offsets(parts: Sequence[Tensor]) -> Tensor:
     """(S, K, 2) offsets, one part after another. Where only some have five marks, the others get NaN for three."""
     marks = max(part.shape[1] for part in parts)
-    return torch.cat([F.pad(part, (0, 0, 0, marks - part.shape[1]), value=torch.nan) for part in parts])
+    padded = []
+    for part in parts:
+        missing = marks - part.shape[1]
+        padded.append(F.pad(part, (0, 0, 0, missing), value=torch.nan))
+    return torch.cat(padded)
 
 
 def axis_offsets(axis: str, deviations: Tensor) -> Tensor:
     """(S, 2, 2) for (S, 2) deviations (dx, dy) along one of Shan's axes. Rotation and scale read dx alone."""
-    d, zero = deviations[:, 0], torch.zeros(len(deviations))
     if axis == "translation":
         return torch.stack([deviations, deviations], 1)
-    left = torch.stack([zero, d] if axis == "rotation" else [-d, zero], 1)
-    return torch.stack([left, -left], 1)
+    deviation = deviations[:, 0]
+    zero = torch.zeros(len(deviations))
+    left_eye_by_axis = {"rotation": [zero, deviation], "scale": [-deviation, zero]}
+    left_eye = torch.stack(left_eye_by_axis[axis], 1)
+    return torch.stack([left_eye, -left_eye], 1)
 
 
 def neighbour_offsets(step: float = 1.0) -> Tensor:
-    """(81, 2, 2): each eye at its own place or at one of its eight neighbours (Shan et al., section 4.1.2)."""
-    return torch.cartesian_prod(*[torch.tensor([-step, 0, step])] * 4).view(81, 2, 2)
+    """Each eye at its own place or at one of its eight neighbours (Shan et al., section 4.1.2).
+
+    Args:
+        step: How far a neighbour is along each axis, in 1/28 of the eye distance.
+
+    Returns:
+        (81, 2, 2) offsets, indexed [setting, eye, xy]. The middle one is zero.
+
+    >>> import coma_torch as coma
+    >>> coma.neighbour_offsets()[0].tolist()
+    [[-1.0, -1.0], [-1.0, -1.0]]
+    """
+    steps = torch.tensor([-step, 0, step])
+    return torch.cartesian_prod(steps, steps, steps, steps).view(-1, 2, 2)
 
 
 def star_offsets(step: float) -> Tensor:
-    """(8, 2, 2): one step each way along x, y, rotation and scale. The first four are the positive steps."""
-    one = torch.tensor([[step, 0.0]])
-    forward = torch.cat([axis_offsets("translation", one.flip(1)), *(axis_offsets(axis, one) for axis in AXES)])
-    return torch.cat([forward, -forward])
+    """One step each way along y, x, rotation and scale.
+
+    Args:
+        step: How far each eye moves, in 1/28 of the eye distance.
+
+    Returns:
+        (8, 2, 2) offsets, indexed [setting, eye, xy]. The first four are the positive steps.
+
+    >>> import coma_torch as coma
+    >>> coma.star_offsets(2)[1].tolist()
+    [[2.0, 0.0], [2.0, 0.0]]
+    """
+    along_x = torch.tensor([[step, 0.0]])
+    along_y = torch.tensor([[0.0, step]])
+    steps = [axis_offsets("translation", along_y)]
+    steps += [axis_offsets(axis, along_x) for axis in AXES]
+    positive = torch.cat(steps)
+    return torch.cat([positive, -positive])
 
 
 class ErrorModel(Protocol):
@@ -72,67 +122,148 @@ class ErrorModel(Protocol):
         ...
 
 
-def _eyes_first(draw: Callable[[int], Tensor], marks: int) -> Tensor:
-    """Draw for the eyes, then for any other marks, so that a seed moves the eyes alike on two marks and on five."""
-    return torch.cat([draw(2), draw(marks - 2)], 1)
-
-
 @dataclass(frozen=True)
 class Jitter:
-    """Every mark moves on its own, by a Gaussian of this sigma on each axis."""
+    """Every mark moves on its own, by a Gaussian on each axis.
+
+    Attributes:
+        sigma: The Gaussian's standard deviation, in 1/28 of the eye distance, from 0 to 5.
+
+    >>> import coma_torch as coma
+    >>> coma.Jitter(2).sample(81).shape
+    torch.Size([81, 2, 2])
+    """
 
     sigma: float = 1.0
 
     def __post_init__(self) -> None:
         require(
-            0 <= self.sigma <= 5,
-            f"The jitter's sigma is {self.sigma}. It must lie in 0..5 (units of 1/28 eye distance).",
+            0 <= self.sigma <= _MAX_SIGMA,
+            f"The jitter's sigma is {self.sigma}. It must lie in 0..{_MAX_SIGMA} (units of 1/28 eye distance).",
         )
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
-        return _eyes_first(lambda some: torch.randn(count, some, 2, generator=generator), marks) * self.sigma
+        """Draw offsets. The eyes are drawn first, so that a seed moves them alike on two marks and on five.
+
+        Args:
+            count: The number of draws.
+            generator: By default torch's global one.
+            marks: 2 for the eyes, or 5 with the nose and the mouth corners.
+
+        Returns:
+            (count, marks, 2) offsets on the CPU.
+        """
+        eyes = torch.randn(count, 2, 2, generator=generator)
+        others = torch.randn(count, marks - 2, 2, generator=generator)
+        return torch.cat([eyes, others], 1) * self.sigma
 
 
 @dataclass(frozen=True)
 class Ring:
-    """Every mark moves by exactly this radius, in a direction of its own."""
+    """Every mark moves by the same distance, in a direction of its own.
+
+    Attributes:
+        radius: That distance, in 1/28 of the eye distance, from 0 to 12.
+    """
 
     radius: float = 1.0
 
     def __post_init__(self) -> None:
         require(
-            0 <= self.radius <= 12, f"The radius is {self.radius}. It must lie in 0..12 (units of 1/28 eye distance)."
+            0 <= self.radius <= _MAX_RADIUS,
+            f"The radius is {self.radius}. It must lie in 0..{_MAX_RADIUS} (units of 1/28 eye distance).",
         )
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
-        angle = _eyes_first(lambda some: torch.rand(count, some, generator=generator), marks) * (2 * math.pi)
+        """Draw offsets. The eyes are drawn first, so that a seed moves them alike on two marks and on five.
+
+        Args:
+            count: The number of draws.
+            generator: By default torch's global one.
+            marks: 2 for the eyes, or 5 with the nose and the mouth corners.
+
+        Returns:
+            (count, marks, 2) offsets on the CPU.
+        """
+        eye_turns = torch.rand(count, 2, generator=generator)
+        other_turns = torch.rand(count, marks - 2, generator=generator)
+        angle = torch.cat([eye_turns, other_turns], 1) * (2 * math.pi)
         return torch.stack([angle.cos(), angle.sin()], -1) * self.radius
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """The (M, 2, 2) offsets that a real aligner or a second marker made."""
+    """The errors that a real aligner or a second marker made.
+
+    Attributes:
+        offsets: (M, 2, 2), or (M, 5, 2) with the nose and the mouth corners, in 1/28 of the eye distance.
+
+    >>> import coma_torch as coma
+    >>> errors = coma.Measured.between([[[20, 50], [76, 50]]], [[[22, 50], [76, 54]]])
+    >>> errors.sample(1).tolist()
+    [[[1.0, 0.0], [0.0, 2.0]]]
+    """
 
     offsets: Tensor
 
     @staticmethod
-    def between(true_eyes: Any, found_eyes: Any) -> "Measured":
-        """From the eyes among (N, 2, 2) or (N, 5, 2) marks.
+    def between(true_marks: Tensor | ArrayLike, found_marks: Tensor | ArrayLike) -> "Measured":
+        """The errors of one set of marks against another.
 
         Faces whose eyes are NaN on either side are left out. An error past one eye distance is cut to that.
+
+        Args:
+            true_marks: (N, 2, 2) or (N, 5, 2), in pixels.
+            found_marks: (N, 2, 2) or (N, 5, 2), of the same faces.
+
+        Returns:
+            Errors of five marks if any face has five on both sides, and else of the eyes. On a face that lacks the
+            nose and mouth on either side, they follow the eyes.
         """
-        true, found = (torch.as_tensor(eyes).detach().float().cpu() for eyes in (true_eyes, found_eyes))
+        true = torch.as_tensor(true_marks).detach().float().cpu()
+        found = torch.as_tensor(found_marks).detach().float().cpu()
+        are_marks = true.shape[1:] in MARK_SHAPES and found.shape[1:] in MARK_SHAPES
         require(
-            all(eyes.shape[1:] in ((2, 2), (5, 2)) for eyes in (true, found)) and len(true) == len(found),
-            f"Both sets of eyes must be (N, 2, 2), not {tuple(true.shape)} and {tuple(found.shape)}.",
+            are_marks and len(true) == len(found),
+            f"Both sets of marks must be (N, 2, 2) or (N, 5, 2), not {tuple(true.shape)} and {tuple(found.shape)}.",
         )
-        offsets = offsets_between(true[:, :2], found[:, :2])
-        both = ~offsets.isnan().flatten(1).any(1)
-        require(both.any(), "No face has eyes in both sets of marks.")
-        return Measured(offsets[both].clamp(-MAX_OFFSET, MAX_OFFSET))
+        offsets = offsets_between(true, found).clamp(-MAX_OFFSET, MAX_OFFSET)
+        has_eyes = ~offsets.isnan().flatten(1).any(1)
+        require(has_eyes.any(), "No face has eyes in both sets of marks.")
+        offsets = offsets[has_eyes]
+        if true.shape[1] == found.shape[1] == 5:
+            offsets = _with_nose_and_mouth(offsets, true[has_eyes], found[has_eyes])
+        return Measured(offsets)
 
     def sample(self, count: int, generator: torch.Generator | None = None, marks: int = 2) -> Tensor:
-        """Draws without replacement for as long as there are any."""
-        rounds: Iterable[int] = range(-(-count // len(self.offsets)))
-        order = torch.cat([torch.randperm(len(self.offsets), generator=generator) for _ in rounds])
-        return self.offsets[order[:count]]
+        """Draw offsets, without replacement for as long as there are any.
+
+        Args:
+            count: The number of draws.
+            generator: By default torch's global one.
+            marks: 2 for the eyes, or 5 with the nose and the mouth corners. A seed draws the same faces for both.
+
+        Returns:
+            (count, marks, 2) offsets, or (count, 2, 2) if only the eyes were measured.
+        """
+        available = len(self.offsets)
+        rounds = math.ceil(count / available)
+        order = torch.cat([torch.randperm(available, generator=generator) for _ in range(rounds)])
+        return self.offsets[order[:count], :marks]
+
+
+def _with_nose_and_mouth(eye_offsets: Tensor, true: Tensor, found: Tensor) -> Tensor:
+    """Extend (N, 2, 2) offsets to those between (N, 5, 2) marks, unless no face has five marks on both sides."""
+    true_on_face = to_face(true[:, 2:], true[:, :2])
+    measured = to_face(found[:, 2:], true[:, :2]) - true_on_face
+    is_measured = measured.isfinite().flatten(1).all(1)
+    if not is_measured.any():
+        return eye_offsets
+
+    # How far a mark follows the eyes depends on where it is. ArcFace's template stands in for one that is not known.
+    typical = torch.tensor(TEMPLATES["arcface"].marks)
+    on_face = torch.where(true_on_face.isfinite(), true_on_face, to_face(typical[2:], typical[:2]))
+    following = from_face(on_face, face_eyes(eye_offsets) + eye_offsets) - on_face
+
+    others = torch.where(is_measured[:, None, None], measured, following)
+    return torch.cat([eye_offsets, others.clamp(-MAX_OFFSET, MAX_OFFSET)], 1)
