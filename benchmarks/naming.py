@@ -3,6 +3,7 @@
 SFace's file comes from the folder in COMA_MODELS.
 """
 
+import copy
 import os
 import zlib
 from dataclasses import replace
@@ -23,7 +24,7 @@ from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 
-GALLERIES = {4: 100, 20: 20, 50: 20, 300: 6, 1000: 4}  # people, and random galleries of that size
+GALLERIES = {4: 100, 20: 20, 50: 40, 300: 6, 1000: 4}  # people, and random galleries of that size
 STRANGERS = {4: 150, 20: 300, 50: 500, 300: 1000, 1000: 1000}  # at most, per gallery
 
 
@@ -96,11 +97,12 @@ def open_set(recognizer, enrolled, probes, people, others=None):
     """Named rightly / strangers named, over random galleries. `others` fill a gallery beyond 50 of the set's people."""
     rng = np.random.default_rng(people)
     right, fooled = [], []
-    for _ in range(GALLERIES[people]):
-        gallery = coma.Gallery(recognizer)
+    filled = coma.Gallery(recognizer)
+    if others:
+        filled.add(some(others, people - 50, rng))
+    for _ in range(GALLERIES[50 if others else people]):
+        gallery = copy.deepcopy(filled)
         chosen = gallery.add(some(enrolled, 50 if others else people, rng))
-        if others:
-            gallery.add(some(others, people - 50, rng))
         outcomes = trial(gallery, chosen, probes, STRANGERS[people], rng)
         right += outcomes[0]
         fooled += outcomes[1]

@@ -20,7 +20,8 @@ _TAIL_SCALE = 0.52
 _FEWEST_TO_TRY = 16  # people, below which the cohort's own tail is too noisy to use
 _TRIAL_PSEUDO_COUNT = 40  # people whose tail counts as much as the fitted one
 _SCALE_PSEUDO_COUNT = 15  # the same for its scale, in best scores
-_MARGIN = 0.75  # of the rate that is asked for. Real strangers differ from the cohort in ways that it cannot show.
+# The cohort's tail is read at this share of `far`. It is noisy, and real strangers differ in ways that it cannot show.
+_MARGIN = 0.45
 
 _SIGMA_PER_MAD = 1.48  # of a Gaussian
 # A few scores may by chance lie close together. These floors keep a small gallery's strangers from looking alike.
@@ -57,12 +58,12 @@ class ScoreCalibrator:
 
     def threshold(self, far: float) -> float:
         """The z-score that a stranger exceeds against any of the faces with probability `far`."""
-        rate = -math.log1p(-far * _MARGIN)  # of exceedances per stranger, which are Poisson
+        rate = -math.log1p(-far)  # of exceedances per stranger, which are Poisson
         fitted = self._fitted_threshold(rate / len(self.norms.mean))
         trust = len(self.trials) / (len(self.trials) + _TRIAL_PSEUDO_COUNT)
         if not trust:
             return fitted
-        return fitted + trust * (self._tried_threshold(rate) - fitted)
+        return fitted + trust * (self._tried_threshold(rate * _MARGIN) - fitted)
 
     def _fitted_threshold(self, probability: float) -> float:
         """Where the fitted tail, averaged over the spreads that are plausible, has that probability."""

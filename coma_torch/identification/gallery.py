@@ -1,33 +1,34 @@
 """`Gallery`: enrol people once, and name the faces in new images."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, Self
+from typing import Self, cast
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from coma_torch.data.copies.search import find_copies, first_copies
+from coma_torch.data.copies.search import find_copies
 from coma_torch.data.faces import Faces
-from coma_torch.data.names import case_problems, clean_name, name_key
-from coma_torch.data.readers.load import load_faces
+from coma_torch.data.names import name_key
+from coma_torch.data.pixels.arrays import ImagesLike
+from coma_torch.data.readers.load import FacesLike, load_faces
 from coma_torch.detection.detector import Detector
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.locate import noting_rows
 from coma_torch.detection.roles import locate_probes, with_marks
+from coma_torch.identification.admission import exact_fingerprints, not_yet_enrolled, spelt_as_enrolled, with_names
 from coma_torch.identification.cohort import BLURRED_PEOPLE, blurred_features, score_held_out
 from coma_torch.identification.matcher import Matcher, Matches
 from coma_torch.identification.painting import uncovered
 from coma_torch.identification.result import Identified
 from coma_torch.models.base import Model
-from coma_torch.models.fingerprints import EXACT_LENGTH, FINGERPRINT_LENGTH, upgrade_fingerprints
+from coma_torch.models.fingerprints import FINGERPRINT_LENGTH
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.classical.robust import Robust
 from coma_torch.recognition.enrolment import enrol, read_probes
 from coma_torch.recognition.remedies import Recrop, Retune
 from coma_torch.runtime.distributed import all_gather
-from coma_torch.runtime.errors import refuse, require
+from coma_torch.runtime.errors import require
 
 _MOST_LOOK_ALIKES_LISTED = 10
 
@@ -39,6 +40,14 @@ class Gallery(Model):
         recognizer: By default `Robust` with its shipped weights. One that is not fitted is fitted by the first `add`.
         names: The person of each stored face. Only loading passes this.
         learnt: The enrolled people whom the recognizer was fitted on. Only loading passes this.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> faces = coma.load_orl()
+        >>> gallery = coma.Gallery()
+        >>> enrolled = gallery.add(faces.gallery[:8])
+        >>> gallery.identify(faces.probe[[25, 100]]).identities  # the second is a stranger
+        ['s6', '']
     """
 
     kind = "gallery"
@@ -85,26 +94,31 @@ class Gallery(Model):
 
     def add(
         self,
-        faces: Any,
+        faces: FacesLike,
         names: Sequence[str] | str | None = None,
         *,
         train: Faces | None = None,
         progress: bool = False,
     ) -> Faces:
-        """Enrol faces, and return them with their eyes and notes. A photo with no face or several is refused.
+        """Enrol faces. A photo with no face or several is refused.
 
         Args:
             faces: What `load_faces` takes. Loose image files are named after themselves. Of a set with a split, the
                 gallery rows are enrolled.
             names: One name for all, or one per face, in place of the faces' identities.
             train: Fit the recognizer on these first. That is possible only while the gallery is empty.
+            progress: Show progress bars.
+
+        Returns:
+            The faces that were new, with the marks that were used and `notes` on what was decided.
         """
         if not isinstance(faces, Faces):
             faces = load_faces(faces, need_identities=names is None)
         if len(set(faces.splits)) > 1 and names is None:
             faces = faces.gallery
-        faces = self._named(faces, names)
-        faces = self._new_only(with_marks(faces, "gallery", self.device, progress, naming=True))
+        faces = spelt_as_enrolled(with_names(faces, names), self.people)
+        faces = with_marks(faces, "gallery", self.device, progress, naming=True)
+        faces = not_yet_enrolled(faces, self.fingerprints, self.names)
         if train is not None or not self.recognizer.fitted:
             require(not self.names, "The recognizer cannot be fitted again while people are enrolled.")
             train = with_marks(train or faces, "train", self.device, progress)
@@ -121,41 +135,9 @@ class Gallery(Model):
         self._hold_out(faces, train)
         self._grow_cohort(bare)
         self.entries = torch.cat([self.entries, entries], 1) if self.names else entries
-        self.fingerprints = torch.cat([self.fingerprints, _exact(faces.fingerprints()).to(self.device)])
+        self.fingerprints = torch.cat([self.fingerprints, exact_fingerprints(faces).to(self.device)])
         self.names = self.names + faces.identities
         return noting_rows(faces, covered, "gallery faces are partly covered, and were enrolled by what shows.")
-
-    def _named(self, faces: Faces, names: Sequence[str] | str | None) -> Faces:
-        if names is not None:
-            listed = [names] * len(faces) if isinstance(names, str) else [str(name) for name in names]
-            require(len(listed) == len(faces), f"There are {len(faces)} faces, but {len(listed)} names.")
-            faces = replace(faces, identities=listed)
-        elif not any(faces.identities) and all(isinstance(source, Path) for source in faces.sources):
-            stems = [source.stem for source in faces.sources if isinstance(source, Path)]
-            note = "The gallery has no identities, so each person is named after their file."
-            faces = replace(faces, identities=stems).noting(note)
-        faces = replace(faces, identities=[clean_name(name) for name in faces.identities])
-        faces.require_identities("gallery")
-
-        spelling = {clean_name(name): name for name in self.people}
-        known = list({name_key(name): name for name in spelling}.values())
-        refuse(case_problems(known + faces.identities, ["The gallery"] * len(known) + faces.origins))
-        return replace(faces, identities=[spelling.get(name, name) for name in faces.identities])
-
-    def _new_only(self, faces: Faces) -> Faces:
-        """Drop faces that are enrolled already, and refuse one face under two names."""
-        enrolled = len(self.names)
-        names = self.names + faces.identities
-        firsts = first_copies(torch.cat([self.fingerprints.cpu(), _exact(faces.fingerprints())]))[enrolled:]
-        refuse(
-            [
-                f"{origin}: this face is given as {name!r}, and also as {names[first]!r}."
-                for origin, name, first in zip(faces.origins, faces.identities, firsts.tolist(), strict=True)
-                if names[first] != name
-            ]
-        )
-        new = firsts == enrolled + torch.arange(len(faces))
-        return faces if new.all() else faces[new].noting(f"{int((~new).sum())} faces were enrolled already.")
 
     def _require_length(self, length: int) -> None:
         require(
@@ -190,7 +172,14 @@ class Gallery(Model):
             self.cohort_rows = torch.cat([self.cohort_rows, torch.tensor(rows).to(self.device) + len(self.names)])
 
     def remove(self, *names: str) -> Self:
-        """Forget these people wholly. That is refused if the recognizer was fitted on one of them."""
+        """Forget these people wholly. That is refused if the recognizer was fitted on one of them.
+
+        Args:
+            names: Enrolled names, in any letter case.
+
+        Returns:
+            The gallery itself.
+        """
         kept = torch.ones(len(self.names), dtype=torch.bool)
         keys = [name_key(name) for name in self.names]
         for name in names:
@@ -227,8 +216,8 @@ class Gallery(Model):
     @torch.no_grad()
     def identify(
         self,
-        images: Any,
-        boxes: Any = None,
+        images: FacesLike,
+        boxes: ArrayLike | Tensor | None = None,
         *,
         far: float = 0.01,
         threshold: float | None = None,
@@ -240,8 +229,15 @@ class Gallery(Model):
 
         Args:
             images: Images or camera frames in memory, or what `load_faces` takes.
+            boxes: (N, 4) one rough box (x, y, w, h) for each image in memory.
             far: The share of strangers that may be given a name.
             threshold: The least cosine similarity to name, in place of `far`.
+            every_face: Give a row to each detected face, not only to an image's subject.
+            detector: By default the shipped one.
+            progress: Show progress bars.
+
+        Returns:
+            One row per image, or per face with `every_face`.
         """
         require(self.names, "Nobody is enrolled.")
         require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
@@ -256,7 +252,7 @@ class Gallery(Model):
         elif boxes is None:
             faces = load_faces(images, need_identities=False)
         else:
-            faces = Faces.from_images(images, boxes=boxes)
+            faces = Faces.from_images(cast(ImagesLike, images), boxes=boxes)
         faces, row = locate_probes(faces, detector or shipped_detector(self.device), every_face, progress)
         faces = faces.noting(*self.notes)
         if not faces.marked.any():
@@ -282,8 +278,3 @@ class Gallery(Model):
                 self.recognizer, self.entries, person, self.cohort, self.cohort_rows, self.held_out_scores
             )
         return self._matcher
-
-
-def _exact(fingerprints: Tensor) -> Tensor:
-    """Fingerprints that match by exact pixels only. A near copy under another name is a look-alike, not a certainty."""
-    return upgrade_fingerprints(fingerprints[:, :EXACT_LENGTH])

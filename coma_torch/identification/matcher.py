@@ -15,7 +15,8 @@ from coma_torch.runtime.devices import download, full_precision, upload
 
 _SPREAD_OVER_ISOTROPIC = 1.1  # random unit vectors have 1 / sqrt(D); SFace has 1.0 to 1.1 times that
 _COHORT_SCORES = 2**23  # the most that calibrating may hold, unless the cohort would then be too small
-_MOST_IN_COHORT = 512
+_MOST_IN_COHORT = 512  # five of them show the 1% tail
+_FEWEST_PEOPLE = 3  # whose three pairs are the least that show a mean and a spread
 _CLEAR_LEAD = 1.0  # standard deviations, over another person who would be named too
 
 
@@ -64,9 +65,10 @@ class Matcher:
         self.person = upload(person, entries.device)
         self.weights = face_weights(self.person)
         self.look_alikes: list[tuple[int, int]] = []  # faces of two names that are far too alike for two people
+        self._thresholds: dict[float, Tensor] = {}  # by `far`, for each blur level
         if len(held_out_scores):
             self.calibrators = self._held_out_calibrators(*held_out_scores.tolist())
-        elif recognizer.shipped or self.people >= 3:
+        elif recognizer.shipped or self.people >= _FEWEST_PEOPLE:
             with full_precision(entries.device):
                 self.calibrators = self._cohort_calibrators(person, blurred, blurred_rows.tolist())
         else:
@@ -81,17 +83,16 @@ class Matcher:
         self, person: Sequence[int], blurred: Tensor, blurred_rows: list[int]
     ) -> list[ScoreCalibrator]:
         """One per blur level. The cohort is a face each of some people; where no blurred one is kept, a sharp one."""
-        row_of: dict[int, int] = {}
-        for row in [*blurred_rows, *range(len(person))]:
-            row_of.setdefault(person[row], row)
-        size = max(BLURRED_PEOPLE, min(_MOST_IN_COHORT, _COHORT_SCORES // len(person)))
-        rows = upload(list(row_of.values())[:size], self.entries.device)
+        rows = self._cohort_rows(person, blurred_rows)
         sharp = self.entries[0, rows]
         scores = fisher_z(best_entries(sharp, self.entries))
         strangers = self.person[rows, None] != self.person
-        too_alike = strangers & (scores > look_alike_score(scores[strangers], self.people, self._prior(0)))
-        self.look_alikes = [(int(rows[i]), face) for i, face in too_alike.nonzero().tolist()]
+        too_high = look_alike_score(scores[strangers], self.people, self._prior(0))
+        too_alike = strangers & (scores > too_high)
+        members, faces = too_alike.nonzero().unbind(1)
+        self.look_alikes = list(zip(rows[members].tolist(), faces.tolist(), strict=True))
         strangers &= ~too_alike
+
         calibrators = [ScoreCalibrator.fit(scores, strangers, self.person, self._prior(0))]
         for level in range(1, 1 + len(BLURRED_WIDTHS)):
             features = sharp[:BLURRED_PEOPLE].clone()
@@ -100,6 +101,15 @@ class Matcher:
             scores = fisher_z(best_entries(features, self.entries))
             calibrators.append(ScoreCalibrator.fit(scores, strangers[:BLURRED_PEOPLE], self.person, self._prior(level)))
         return calibrators
+
+    def _cohort_rows(self, person: Sequence[int], blurred_rows: list[int]) -> Tensor:
+        """(M,) a face each of some people, starting with those whose blurred features are kept."""
+        row_of: dict[int, int] = {}
+        for row in [*blurred_rows, *range(len(person))]:
+            row_of.setdefault(person[row], row)
+        affordable = min(_MOST_IN_COHORT, _COHORT_SCORES // len(person))
+        rows = list(row_of.values())[: max(BLURRED_PEOPLE, affordable)]
+        return upload(rows, self.entries.device)
 
     def _prior(self, blur_level: int) -> Prior:
         if weights := self.recognizer.shipped_weights:
@@ -115,14 +125,17 @@ class Matcher:
             mean = torch.stack([each.norms.mean for each in self.calibrators])
             spread = torch.stack([each.norms.spread for each in self.calibrators])
             scores = z_scores(fisher_z(cosines), FaceNorms(mean[levels], spread[levels]), self.person, self.weights)
-        score, face = scores.max(1, keepdim=True)
-        rival_score, rival = scores.masked_fill(self.person == self.person[face], -torch.inf).max(1, keepdim=True)
-        similarity = cosines.gather(1, face)
-        tied = ((similarity - cosines.gather(1, rival)).abs() < TIE) & rival_score.isfinite()
-        return Matches(*download(face[:, 0], score[:, 0], similarity[:, 0], rival_score[:, 0], tied[:, 0], levels))
+        score, face = scores.max(1)
+        is_same_person = self.person == self.person[face, None]
+        rival_score, rival = scores.masked_fill(is_same_person, -torch.inf).max(1)
+        similarity, rival_similarity = cosines.gather(1, torch.stack([face, rival], 1)).unbind(1)
+        tied = rival_score.isfinite() & ((similarity - rival_similarity).abs() < TIE)
+        return Matches(*download(face, score, similarity, rival_score, tied, levels))
 
     def accepts(self, matches: Matches, far: float) -> Tensor:
         """(N,) whether each probe matches one person, and only one, better than all but `far` of strangers would."""
-        threshold = torch.tensor([each.threshold(far) for each in self.calibrators])[matches.blur_level]
+        if far not in self._thresholds:
+            self._thresholds[far] = torch.tensor([each.threshold(far) for each in self.calibrators])
+        threshold = self._thresholds[far][matches.blur_level]
         contested = (matches.rival_score > threshold) & (matches.score - matches.rival_score < _CLEAR_LEAD)
         return (matches.score > threshold) & ~contested & ~matches.tied

@@ -94,7 +94,12 @@ class Model(nn.Module):
             )
 
     def save(self, path: PathLike, half: bool = False) -> None:
-        """Write a safetensors file that `coma.load` opens. `half` stores float32 tensors as float16."""
+        """Write a safetensors file that `coma.load` opens.
+
+        Args:
+            path: The file. One that exists is replaced.
+            half: Store float32 tensors as float16.
+        """
         tensors = self.tensors()
         state = {}
         for place, part in self.parts().items():

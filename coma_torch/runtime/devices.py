@@ -1,4 +1,4 @@
-"""Devices, transfers, precision and the size of chunks."""
+"""Devices, transfers and precision."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -37,9 +37,15 @@ def download(*tensors: Tensor) -> list[Tensor]:
     """Tensors of one device on the host, for one wait."""
     if tensors[0].is_cpu:
         return list(tensors)
-    flat = [t.new_empty(t.numel()).copy_(t.reshape(-1)).view(torch.uint8) for t in tensors]
-    pieces = torch.cat(flat).cpu().split([len(part) for part in flat])
-    return [piece.clone().view(t.dtype).view(t.shape) for piece, t in zip(pieces, tensors, strict=True)]
+    as_bytes = [_bytes_of(tensor) for tensor in tensors]
+    pieces = torch.cat(as_bytes).cpu().split([len(part) for part in as_bytes])
+    # Each piece is copied, since it may not start at a multiple of its type's size.
+    return [piece.clone().view(like.dtype).view(like.shape) for piece, like in zip(pieces, tensors, strict=True)]
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    dense = tensor.new_empty(tensor.numel()).copy_(tensor.reshape(-1))
+    return dense.view(torch.uint8)
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:

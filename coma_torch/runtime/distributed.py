@@ -18,7 +18,14 @@ _sharing = ContextVar("sharing", default=False)
 
 @contextmanager
 def across_processes(enabled: bool = True) -> Iterator[None]:
-    """Inside, sweeps, fits, boosting and alignment are sharded. Every process must make the same calls."""
+    """Inside, sweeps, fits, boosting and alignment are sharded. Every process must make the same calls.
+
+    Args:
+        enabled: False switches sharing off again, for work that one process does alone.
+
+    Returns:
+        A context manager. Without an initialised process group it changes nothing.
+    """
     token = _sharing.set(enabled)
     try:
         yield
@@ -62,5 +69,8 @@ def all_gather(mine: Sequence[T]) -> list[T]:
     if not _active():
         return list(mine)
     parts: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(parts, mine)
-    return [parts[i % len(parts)][i // len(parts)] for i in range(sum(map(len, parts)))]
+    dist.all_gather_object(parts, list(mine))
+    results: list[Any] = [None] * sum(map(len, parts))
+    for rank, part in enumerate(parts):
+        results[rank :: len(parts)] = part
+    return results

@@ -4,7 +4,6 @@ import importlib
 import os
 import re
 import sys
-from functools import reduce
 from typing import Any
 
 from coma_torch.runtime.errors import InputError
@@ -21,8 +20,11 @@ def import_object(text: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        found = reduce(getattr, attributes.split("."), importlib.import_module(module.removesuffix(".py")))
-        found = found() if isinstance(found, type) else found
+        found: Any = importlib.import_module(module.removesuffix(".py"))
+        for attribute in attributes.split("."):
+            found = getattr(found, attribute)
+        if isinstance(found, type):
+            found = found()
     except Exception as error:  # whatever the user's module raises
         raise InputError(f"{text} cannot be loaded: {type(error).__name__}: {error}") from error
     if not callable(found):
