@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from simulated import DEVICE, simulation
 from test_storage import patterns
 
 import coma_torch as coma
@@ -241,3 +242,14 @@ def test_right_boxes_may_overhang_the_border(orl):
     assert (boxes[:, 1] + boxes[:, 3] > 85).all()
     found = coma.find_eyes(coma.Faces.from_images(images, boxes=boxes)).faces
     assert torch.equal(found.boxes, boxes) and errors(orl.gallery.eyes, found.eyes).mean() < 0.04
+
+
+def test_find_eyes_runs_on_the_device_that_it_is_given(few):
+    faces = coma.Faces.from_images(few.images()[:3])
+    expected = coma.find_eyes(faces).faces.eyes
+    aligner = coma.load_aligner()
+    detector = coma.load_detector()
+    with simulation():
+        found = coma.find_eyes(faces, aligner, detector=detector, device=DEVICE)
+        assert aligner.device == detector.device == DEVICE
+    torch.testing.assert_close(found.faces.eyes, expected, atol=0.01, rtol=0)

@@ -1,44 +1,41 @@
-"""Finding the eyes of listed faces."""
+"""`find_eyes`: the marks of every row of a list."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from coma_torch.alignment.base import Aligner
-from coma_torch.alignment.box_conventions import (
-    AS_GIVEN,
-    CORNERS,
-    FEWEST_TO_STOP,
-    Reading,
-    read_boxes,
-    refuse_other_conventions,
-)
+from coma_torch.alignment.box_conventions import CORNERS, FEWEST_TO_STOP, refuse_other_conventions
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.faces import Faces
+from coma_torch.detection.columns import concatenate, take
 from coma_torch.detection.detector import Detector
+from coma_torch.detection.fits import Fits, fit_by_detection, fit_from_boxes, fit_from_checked_boxes
 from coma_torch.detection.loader import shipped_detector
-from coma_torch.detection.memo import Key, face_keys
-from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
+from coma_torch.detection.memo import FaceKey, face_keys
+from coma_torch.detection.notes import noting_rows
+from coma_torch.detection.streaming import map_chunks
+from coma_torch.geometry.frames import boxes_from_eyes
 from coma_torch.geometry.warp import Images, select
-from coma_torch.runtime.batching import LOCATED_IMAGES
-from coma_torch.runtime.devices import download
-from coma_torch.runtime.distributed import all_gather, shard
-from coma_torch.runtime.progress import progress_bar
+from coma_torch.runtime.files import PathLike
 
-_NO_FACE = 0.02  # a box whose confidence is lower holds no face; between this and CONFIDENT it is a doubtful fit
-_MOST_NAMED = 50
+# A box with a lower confidence holds no face. From here up to CONFIDENT it is a doubtful fit. A round number.
+_NO_FACE = 0.02
 
 
 @dataclass(frozen=True)
 class Found:
-    """What `find_eyes` found.
+    """What `find_eyes` found, in the order of the input rows. The tensors are on the CPU.
 
     Attributes:
-        faces: With eyes and boxes; the eyes are NaN where there is no face.
-        confidence: (M,) in 0..1.
+        faces: One row per input row, or with `every_face` one per face. Its marks are the aligner's: the eyes, then
+            the nose and mouth corners if it gives them. They are NaN where there is no face. Its boxes are the given
+            ones as (x, y, w, h), else those that the eyes imply.
+        confidence: (M,) in 0..1. Below 0.5 it flags a bad fit, or no face.
         row: (M,) the input row of each face.
         crowded: (M,) whether the face was picked among several that could be the subject.
     """
@@ -49,42 +46,61 @@ class Found:
     crowded: Tensor
 
 
-class _Fits(NamedTuple):
-    """Faces in any order, with the fields of `Found` and of `Reading`. A box is NaN unless it was given."""
-
-    row: Tensor
-    boxes: Tensor
-    eyes: Tensor
-    confidence: Tensor
-    convention: Tensor
-    crowded: Tensor
-
-
-def by_chunks(
-    work: Callable[[list[Tensor], slice], tuple[Tensor, ...]],
+def find_eyes(
     faces: Faces,
-    device: torch.device,
+    aligner: Aligner | PathLike | Callable[..., Any] = "net",
+    *,
+    detector: Detector | None = None,
+    every_face: bool = False,
+    keep_all: bool = False,
     progress: bool = False,
-) -> tuple[Tensor, ...]:
-    """Join the host tensors that `work(images, rows)` gives for each chunk. The processes share the chunks."""
-    chunks = shard(faces.chunks(LOCATED_IMAGES.on(device)))
-    parts = []
-    with progress_bar("Finding eyes", sum(chunk.stop - chunk.start for chunk in chunks), progress) as shown:
-        for chunk, images in faces.stream(chunks):
-            parts.append(work(images, chunk))
-            shown.update(len(images))
-    return tuple(map(torch.cat, zip(*all_gather(parts), strict=True)))
+    device: torch.device | str | None = None,
+) -> Found:
+    """Align every row from its box, else from its rough eyes, else by detection, as `coma align` does.
 
+    Args:
+        faces: The rows to align. Rows with the same image, eyes and box are aligned once.
+        aligner: An aligner, or anything else that `load_aligner` takes.
+        detector: For the rows with no box and no eyes. By default the shipped one.
+        every_face: Give a row to each detected face, not only to the subject of each image.
+        keep_all: Take every box as it is, and keep the marks from one that seems to hold no face.
+        progress: Show a progress bar.
+        device: Where the aligner and the detector run; those that you pass are moved there. By default they stay
+            where they are, and an aligner that is given by name runs on the CPU.
 
-def noting_rows(faces: Faces, chosen: Tensor, what: str) -> Faces:
-    """The faces with a note that counts and names the rows of an (N,) mask, if there are any."""
-    origins = list(dict.fromkeys(faces.origins[i] for i in chosen.nonzero()[:, 0].tolist()))
-    if not origins:
-        return faces
-    named = "; ".join(origins[:_MOST_NAMED])
-    if len(origins) > _MOST_NAMED:
-        named += f"; and {len(origins) - _MOST_NAMED} more"
-    return faces.noting(f"{len(origins)} {what}\n{named}")
+    Returns:
+        The faces with their marks and boxes, and the confidence and input row of each.
+
+    Raises:
+        InputError: An image cannot be read, or many boxes are in another convention than (x, y, w, h). A few boxes
+            that are corners are read as such, and named in a note.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> photos = coma.Faces.from_images(coma.load_orl()[:3].images())
+        >>> found = coma.find_eyes(photos)
+        >>> found.faces.eyes.shape
+        torch.Size([3, 2, 2])
+        >>> (found.confidence > 0.5).tolist()
+        [True, True, True]
+    """
+    aligner = load_aligner(aligner, device)
+    if not len(faces):
+        return _nothing_found(faces)
+    if faces.rough_boxes().isnan().any():
+        detector = _detector_to_use(detector, aligner, device)
+        if aligner.origin and aligner.origin == detector.aligner.origin:
+            aligner = detector.aligner  # the same weights, so its detections need no second fit
+
+    first_rows, face_of_row = _distinct_faces(faces)
+    locator = _Locator(faces[first_rows], aligner, detector, every_face, keep_all)
+    fits = _repeat_for_rows(locator.fit(progress), face_of_row)
+
+    implied_boxes = boxes_from_eyes(fits.marks[:, :2])
+    boxes = torch.where(fits.boxes.isnan(), implied_boxes, fits.boxes)
+    located = replace(faces[fits.image], marks=fits.marks, boxes=boxes)
+    located = noting_corners(located, fits.convention == CORNERS)
+    return Found(located, fits.confidence, row=fits.image, crowded=fits.crowded)
 
 
 def noting_corners(faces: Faces, chosen: Tensor) -> Faces:
@@ -92,116 +108,100 @@ def noting_corners(faces: Faces, chosen: Tensor) -> Faces:
     return noting_rows(faces, chosen, "boxes hold a face only as the corners (x1, y1, x2, y2), and were read so.")
 
 
-def find_eyes(
-    faces: Faces,
-    aligner: Aligner | str = "net",
-    *,
-    detector: Detector | None = None,
-    every_face: bool = False,
-    keep_all: bool = False,
-    progress: bool = False,
-) -> Found:
-    """Align every row from its box, else from its rough eyes, else by detection.
+class _Locator:
+    """Sends each row of a list down one of the three ways to a fit. The arguments are those of `find_eyes`."""
 
-    A few boxes that are corners are read as such, and many boxes in another convention are refused.
+    def __init__(
+        self, faces: Faces, aligner: Aligner, detector: Detector | None, every_face: bool, keep_all: bool
+    ) -> None:
+        self.faces = faces
+        self.aligner = aligner
+        self.detector = detector
+        self.every_face = every_face
+        self.keep_all = keep_all
+        self.rough_boxes = faces.rough_boxes()
 
-    Args:
-        every_face: Give a row to each detected face, not only to the most confident of an image.
-        keep_all: Take every box as it is, and keep the eyes from one that seems to hold no face.
-    """
-    chosen_aligner = load_aligner(aligner)
-    if not len(faces):
-        return Found(faces, torch.empty(0), torch.empty(0, dtype=torch.long), torch.empty(0, dtype=torch.bool))
-    if faces.rough_boxes().isnan().any():
-        detector = detector or shipped_detector(chosen_aligner.device)
-        if chosen_aligner.origin and chosen_aligner.origin == detector.aligner.origin:
-            chosen_aligner = detector.aligner  # it need not look twice
-    first_rows, position = _distinct(faces)
-    distinct = faces[first_rows]
-    rough_boxes = distinct.rough_boxes()
-    boxed = ~rough_boxes[:, 0].isnan()
-    checked = torch.zeros_like(boxed) if keep_all else ~distinct.boxes[:, 0].isnan()
+        has_box = ~faces.boxes[:, 0].isnan()
+        self.to_check = torch.zeros_like(has_box) if keep_all else has_box
+        self.to_detect = self.rough_boxes[:, 0].isnan()
+        self.to_trust = ~self.to_check & ~self.to_detect
 
-    def fit(images: list[Tensor], chunk: slice) -> _Fits:
+    def fit(self, progress: bool) -> Fits:
+        """One fit or more for each row, whose number is the fit's `image`."""
+        fits = map_chunks(self._fit_chunk, self.faces, self.aligner.device, progress)
+        self._refuse_misread_boxes(fits)
+        if self.aligner.judges_faces and not self.keep_all:
+            fits.marks[fits.confidence < _NO_FACE] = torch.nan
+        return fits
+
+    def _fit_chunk(self, images: list[Tensor], chunk: slice) -> Fits:
+        ways = (
+            (self.to_check, self._from_checked_boxes),
+            (self.to_trust, self._from_trusted_boxes),
+            (self.to_detect, self._by_detection),
+        )
         parts = []
-        if len(rows := checked[chunk].nonzero()[:, 0]):
-            parts.append(_from_checked_boxes(chosen_aligner, select(images, rows), rows, rough_boxes[chunk][rows]))
-        if len(rows := (boxed & ~checked)[chunk].nonzero()[:, 0]):
-            found = chosen_aligner.align_from(select(images, rows), eyes_from_boxes(rough_boxes[chunk][rows]))
-            parts.append(_plain_fits(rows, found.eyes, found.confidence)._replace(boxes=distinct.boxes[chunk][rows]))
-        if detector and len(rows := (~boxed[chunk]).nonzero()[:, 0]):
-            parts += _by_detection(chosen_aligner, detector, select(images, rows), rows, every_face)
-        joined = _Fits(*map(torch.cat, zip(*parts, strict=True)))
-        return joined._replace(row=joined.row + chunk.start)
+        for chosen, fit_rows in ways:
+            in_chunk = chosen[chunk].nonzero()[:, 0]
+            if len(in_chunk):
+                rows = chunk.start + in_chunk
+                fits = fit_rows(select(images, in_chunk), rows)
+                parts.append(fits._replace(image=rows[fits.image]))
+        return concatenate(parts)
 
-    fits = _Fits(*by_chunks(fit, distinct, chosen_aligner.device, progress))
-    if checked.any():
-        from_box = checked[fits.row]
-        origins = [distinct.origins[i] for i in fits.row[from_box].tolist()]
-        refuse_other_conventions(fits.convention[from_box], origins, min(FEWEST_TO_STOP, len(origins)))
-    if chosen_aligner.judges_faces and not keep_all:
-        fits.eyes[fits.confidence < _NO_FACE] = torch.nan
-    fits = _for_each_row(fits, position)
-    boxes = torch.where(fits.boxes.isnan(), boxes_from_eyes(fits.eyes), fits.boxes)
-    located = noting_corners(replace(faces[fits.row], marks=fits.eyes, boxes=boxes), fits.convention == CORNERS)
-    return Found(located, fits.confidence, fits.row, fits.crowded)
+    def _from_checked_boxes(self, images: Images, rows: Tensor) -> Fits:
+        return fit_from_checked_boxes(self.aligner, images, self.rough_boxes[rows])
+
+    def _from_trusted_boxes(self, images: Images, rows: Tensor) -> Fits:
+        fits = fit_from_boxes(self.aligner, images, self.rough_boxes[rows])
+        return fits._replace(boxes=self.faces.boxes[rows])
+
+    def _by_detection(self, images: Images, rows: Tensor) -> Fits:
+        assert self.detector is not None
+        return fit_by_detection(self.aligner, self.detector, images, self.every_face)
+
+    def _refuse_misread_boxes(self, fits: Fits) -> None:
+        checked = take(fits, self.to_check[fits.image])
+        origins = [self.faces.origins[row] for row in checked.image.tolist()]
+        if origins:
+            refuse_other_conventions(checked.convention, origins, min(FEWEST_TO_STOP, len(origins)))
 
 
-def _distinct(faces: Faces) -> tuple[list[int], list[int]]:
-    """The first row of each distinct face, and each row's position among those."""
-    positions: dict[Key, int] = {}
+def _nothing_found(faces: Faces) -> Found:
+    row = torch.empty(0, dtype=torch.long)
+    crowded = torch.empty(0, dtype=torch.bool)
+    return Found(faces, confidence=torch.empty(0), row=row, crowded=crowded)
+
+
+def _detector_to_use(detector: Detector | None, aligner: Aligner, device: torch.device | str | None) -> Detector:
+    if detector is None:
+        return shipped_detector(aligner.device)
+    return detector.to(device) if device else detector
+
+
+def _distinct_faces(faces: Faces) -> tuple[list[int], list[int]]:
+    """The first row of each distinct face, and for each row the number of its face."""
+    number_of_face: dict[FaceKey, int] = {}
     first_rows: list[int] = []
-    keys = face_keys(faces)
-    for row, key in enumerate(keys):
-        if key not in positions:
-            positions[key] = len(first_rows)
+    face_of_row = []
+    for row, key in enumerate(face_keys(faces)):
+        if key not in number_of_face:
+            number_of_face[key] = len(first_rows)
             first_rows.append(row)
-    return first_rows, [positions[key] for key in keys]
+        face_of_row.append(number_of_face[key])
+    return first_rows, face_of_row
 
 
-def _for_each_row(fits: _Fits, position: list[int]) -> _Fits:
-    """The fits of distinct faces in order of the rows, repeated for each row that lists them."""
-    fits_of: dict[int, list[int]] = {}
-    for i, distinct in enumerate(fits.row.tolist()):
-        fits_of.setdefault(distinct, []).append(i)
-    row, picked = torch.tensor([(row, i) for row, distinct in enumerate(position) for i in fits_of[distinct]]).unbind(1)
-    return _Fits(*(column[picked] for column in fits))._replace(row=row)
-
-
-def _plain_fits(row: Tensor, eyes: Tensor, confidence: Tensor) -> _Fits:
-    boxes = torch.full((len(row), 4), torch.nan)
-    return _Fits(row, boxes, eyes, confidence, torch.full_like(row, AS_GIVEN), torch.zeros_like(row, dtype=torch.bool))
-
-
-def _from_checked_boxes(aligner: Aligner, images: Images, rows: Tensor, boxes: Tensor) -> _Fits:
-    if aligner.sure_from:
-        reading = read_boxes(aligner.align_from, aligner.sure_from, images, boxes)
-    else:
-        net = shipped_detector(aligner.device).aligner
-        by_net = read_boxes(net.align_from, net.sure_from, images, boxes)
-        found = aligner.align_from(images, eyes_from_boxes(by_net.boxes))
-        reading = Reading(by_net.boxes, found.eyes, found.confidence, by_net.convention)
-    return _plain_fits(rows, reading.marks, reading.confidence)._replace(
-        boxes=reading.boxes, convention=reading.convention
-    )
-
-
-def _by_detection(aligner: Aligner, detector: Detector, images: Images, rows: Tensor, every_face: bool) -> list[_Fits]:
-    """The fits of the detected faces, and a fit with NaN eyes for each image that has none."""
-    detected = detector.detect(images)
-    image, eyes, confidence = download(detected.image, detected.eyes, detected.confidence)
-    size = eye_distance(eyes)
-    largest = torch.zeros(len(images)).scatter_reduce(0, image, size, "amax")[image]
-    subject = size >= largest / 4  # a far smaller face is a bystander, or a pattern in the background
-    crowded = torch.bincount(image[subject | (confidence == 1)], minlength=len(images)) > 1
-    if not every_face:
-        kept = subject.nonzero()[:, 0]
-        kept = kept[image[kept].diff(prepend=image.new_tensor([-1])) != 0]
-        image, eyes, confidence = image[kept], eyes[kept], confidence[kept]
-    if aligner is not detector.aligner:
-        eyes, confidence = aligner.align_from(select(images, image), eyes_from_boxes(boxes_from_eyes(eyes)))
-    empty = rows[torch.bincount(image, minlength=len(images)) == 0]
-    return [
-        _plain_fits(rows[image], eyes, confidence)._replace(crowded=crowded[image]),
-        _plain_fits(empty, torch.full((len(empty), 2, 2), torch.nan), torch.zeros(len(empty))),
-    ]
+def _repeat_for_rows(fits: Fits, face_of_row: list[int]) -> Fits:
+    """The fits of distinct faces, repeated for each row that lists them. They are in order of `image`, now the row."""
+    fits_of_face = defaultdict(list)
+    for index, face in enumerate(fits.image.tolist()):
+        fits_of_face[face].append(index)
+    rows = []
+    indices = []
+    for row, face in enumerate(face_of_row):
+        for index in fits_of_face[face]:
+            rows.append(row)
+            indices.append(index)
+    repeated = take(fits, torch.tensor(indices))
+    return repeated._replace(image=torch.tensor(rows))

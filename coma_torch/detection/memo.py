@@ -2,50 +2,72 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.pixels.store import ImageStore, Source
+from coma_torch.detection.columns import ColumnsT, concatenate, take
 from coma_torch.runtime.distributed import all_gather
 
-Key = tuple[Source, bytes]
-SweepJob = Callable[[Faces, torch.device], tuple[Tensor, ...]]
+FaceKey = tuple[Source, bytes]
 
 
 @dataclass
-class _Results:
-    position: dict[Key, int] = field(default_factory=dict)
-    columns: tuple[Tensor, ...] = ()
+class _Memo:
+    """One job's results so far: its `Columns`, and the position in them of each face."""
+
+    results: Any = None
+    length: int = 0
+    positions: dict[FaceKey, int] = field(default_factory=dict)
+
+    def add(self, keys: list[FaceKey], results: Any) -> None:
+        if self.results is not None:
+            results = concatenate([self.results, results])
+        self.results = results
+        for position, key in enumerate(keys, self.length):
+            self.positions[key] = position
+        self.length += len(keys)
 
 
-_RESULTS: WeakKeyDictionary[ImageStore, dict[str, _Results]] = WeakKeyDictionary()
+# All subsets of a set share its store, so a memo goes when the last of them does.
+_MEMOS: WeakKeyDictionary[ImageStore, dict[str, _Memo]] = WeakKeyDictionary()
 
 
-def face_keys(faces: Faces) -> list[Key]:
-    """Equal for rows with the same image, eyes and box."""
+def face_keys(faces: Faces) -> list[FaceKey]:
+    """Equal for rows with the same image, eyes and box. No job here reads a given nose or mouth."""
     places = torch.cat([faces.eyes.flatten(1), faces.boxes], 1).numpy()
     return [(source, place.tobytes()) for source, place in zip(faces.sources, places, strict=True)]
 
 
-def once_per_face(name: str, job: SweepJob, faces: Faces, device: torch.device) -> list[Tensor]:
-    """`job(faces, device)`, run on the faces that it has not seen. It returns host tensors with one row per face.
+def once_per_face(
+    name: str, job: Callable[[Faces, torch.device], ColumnsT], faces: Faces, device: torch.device
+) -> ColumnsT:
+    """`job(faces, device)`, run only on the faces that the job of this name has not seen.
 
-    The results go when the last subset of the faces does. There must be one face or more.
+    The job returns host tensors with one row per face. There must be one face or more.
     """
-    results = _RESULTS.setdefault(faces.store, {}).setdefault(name, _Results())
+    memos = _MEMOS.setdefault(faces.store, {})
+    memo = memos.setdefault(name, _Memo())
     keys = face_keys(faces)
-    new = {key: row for row, key in enumerate(keys) if key not in results.position}
-    # A process may have seen more than the others, outside `across_processes`, and all must run the job alike.
-    rows = sorted({row for of_process in all_gather([list(new.values())]) for row in of_process})
-    if rows:
-        columns = job(faces[rows], device)
-        if results.columns:
-            columns = tuple(map(torch.cat, zip(results.columns, columns, strict=True)))
-        first = len(columns[0]) - len(rows)
-        results.columns = columns
-        results.position |= {keys[row]: position for position, row in enumerate(rows, first)}
-    positions = torch.tensor([results.position[key] for key in keys])
-    return [column[positions] for column in results.columns]
+    new_rows = _new_rows(memo, keys)
+    if new_rows:
+        results = job(faces[new_rows], device)
+        memo.add([keys[row] for row in new_rows], results)
+    positions = torch.tensor([memo.positions[key] for key in keys])
+    return take(memo.results, positions)
+
+
+def _new_rows(memo: _Memo, keys: list[FaceKey]) -> list[int]:
+    """One row for each face that some process has not seen.
+
+    A process may have seen more than the others, outside `across_processes`, and all must run the job alike.
+    """
+    row_of_face = {key: row for row, key in enumerate(keys) if key not in memo.positions}
+    new_here = list(row_of_face.values())
+    new_anywhere: set[int] = set()
+    for rows in all_gather([new_here]):
+        new_anywhere.update(rows)
+    return sorted(new_anywhere)

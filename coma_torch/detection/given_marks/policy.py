@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.detection.locate import noting_rows
-from coma_torch.detection.mark_evidence import OFF, Evidence, examine
+from coma_torch.detection.columns import merge_marks
+from coma_torch.detection.given_marks.distances import OFF
+from coma_torch.detection.given_marks.evidence import Evidence, examine
+from coma_torch.detection.notes import noting_rows
 from coma_torch.runtime.errors import InputError, refuse
 
 TRUST_MARKS = "If the marks are meant to be there, pass --trust-marks (check_marks=False)."
 
 _FEW = 0.01  # of the rows. In the published marks of LFW, 0.04% are astray, and as many are on faces that we cannot see
 _MANY = 0.2  # marks from a rough box alone are off in a tenth of the rows or fewer
-_FEWEST_OFF = 3
+_MOST = 0.5  # of the rows that share one position, which is meant to fit the typical face only
+_FEWEST_OFF = 3  # a round number: one or two rows that are off say nothing about the list
 
 
 class Checked(NamedTuple):
@@ -48,20 +51,20 @@ def check_marks(faces: Faces, role: str, device: torch.device) -> Checked:
         return Checked(faces.noting(note), evidence.guessed, none, evidence.flat)
 
     few = _FEW * int(faces.marked.sum())
-    # A set with hard faces, such as masked ones, has more that are barely seen than that are not seen.
-    too_many_unseen = (evidence.unseen & ~evidence.flat).sum() > few + evidence.faint.sum()
-    faceless = evidence.guessed | (evidence.unseen if too_many_unseen else evidence.flat)
-    lost = faceless & ~evidence.guessed & ~evidence.eyes[:, 0, 0].isnan()  # the image has a face, but elsewhere
+    faceless = _faceless_rows(evidence, few)
+    shows_clear_face = ~evidence.marks[:, 0, 0].isnan()
+    face_elsewhere = faceless & ~evidence.guessed & shows_clear_face
     shared = _share_one_position(faces)
     off = evidence.off & ~evidence.guessed
     astray = evidence.astray & off & ~shared
-    if (astray | lost).sum() > few or _exceeds(off, ~shared & faces.marked, _MANY) or _exceeds(off, shared, 0.5):
-        _refuse_rows(faces, evidence, off | lost)
 
-    marks = faces.marks.clone()
-    marks[astray] = torch.nan  # the nose and mouth are as wrong as the eyes
-    marks[astray, :2] = evidence.eyes[astray]
-    faces = replace(faces, marks=marks)
+    too_many_to_mend = (astray | face_elsewhere).sum() > few
+    own_marks_are_off = _exceeds(off, ~shared & faces.marked, _MANY)
+    shared_marks_are_off = _exceeds(off, shared, _MOST)
+    if too_many_to_mend or own_marks_are_off or shared_marks_are_off:
+        _refuse_rows(faces, evidence, off | face_elsewhere)
+
+    faces = replace(faces, marks=merge_marks(faces.marks, astray, evidence.marks[astray]))
     faces = noting_rows(faces, astray, f"{role} images have marks that miss the face, so the net aligner's were used.")
     faces = noting_rows(
         faces, off & ~astray, f"{role} images have marks over {OFF} eye distances from the net aligner's eyes."
@@ -69,32 +72,47 @@ def check_marks(faces: Faces, role: str, device: torch.device) -> Checked:
     return Checked(faces, faceless, evidence.unseen & ~faceless, evidence.flat)
 
 
+def _faceless_rows(evidence: Evidence, few: float) -> Tensor:
+    """(N,) the rows that count as showing no face. Unseen ones do, unless they may be the set's hard faces.
+
+    A set with hard faces, such as masked ones, has more that are barely seen than that are not seen.
+    """
+    unseen_with_detail = evidence.unseen & ~evidence.flat
+    if unseen_with_detail.sum() > few + evidence.faint.sum():
+        return evidence.guessed | evidence.unseen
+    return evidence.guessed | evidence.flat
+
+
 def _share_one_position(faces: Faces) -> Tensor:
     """(N,) whether a row has the eyes that most rows have. In a pre-cropped set they fit the set, and not each face."""
-    usual = faces.eyes.nanmedian(0).values
-    shared = (faces.eyes == usual).all(2).all(1)
-    return shared if shared.sum() > max(1, int(faces.marked.sum()) / 2) else torch.zeros_like(shared)
+    usual_eyes = faces.eyes.nanmedian(0).values
+    shared = (faces.eyes == usual_eyes).all(2).all(1)
+    half_of_marked = int(faces.marked.sum()) / 2
+    if shared.sum() > max(1, half_of_marked):
+        return shared
+    return torch.zeros_like(shared)
 
 
 def _exceeds(off: Tensor, among: Tensor, share: float) -> bool:
+    """Whether several rows of `among` are off, and more than that share of them."""
     count = int((off & among).sum())
     return count >= _FEWEST_OFF and count > share * int(among.sum())
 
 
 def _refuse_rows(faces: Faces, evidence: Evidence, wrong: Tensor) -> None:
-    def rounded(eyes: Tensor) -> list[int]:
-        return [round(value) for value in eyes.flatten().tolist()]
-
+    problems = []
+    for row in wrong.nonzero()[:, 0].tolist():
+        given = _rounded_eyes(faces.marks[row])
+        found = _rounded_eyes(evidence.marks[row])
+        problems.append(f"{faces.origins[row]}: the eyes are marked at {given}, but the face has them at {found}.")
     try:
-        refuse(
-            [
-                f"{faces.origins[i]}: the eyes are marked at {rounded(faces.eyes[i])}, "
-                f"but the face has them at {rounded(evidence.eyes[i])}."
-                for i in wrong.nonzero()[:, 0].tolist()
-            ]
-        )
-    except InputError as rows:
+        refuse(problems)
+    except InputError as listing:
         raise InputError(
-            f"{rows}\nWere the marks made for another image size, or another image? `coma sheet` draws them. "
+            f"{listing}\nWere the marks made for another image size, or another image? `coma sheet` draws them. "
             f"Mend them, or leave them empty to have them found. {TRUST_MARKS}"
         ) from None
+
+
+def _rounded_eyes(marks: Tensor) -> list[int]:
+    return [round(value) for value in marks[:2].flatten().tolist()]
