@@ -13,7 +13,7 @@ from coma_torch.ops.normalise import standardise_
 
 SETTINGS = {
     "1,000 random": coma.Jitter(1.0).sample(1000, torch.Generator().manual_seed(0)),
-    "the paper's 97": distinct_settings(coma.paper_axes())[0],
+    "the paper's 97": distinct_settings(coma.paper_axes()).offsets,
 }
 
 

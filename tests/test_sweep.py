@@ -18,7 +18,7 @@ from coma_torch.evaluation.sweeps.engine import SweepJob
 from coma_torch.evaluation.sweeps.screening import quantised as rough
 from coma_torch.evaluation.sweeps.screening import screen
 from coma_torch.evaluation.sweeps.tolerance import error_at_loss
-from coma_torch.geometry.frames import move_marks
+from coma_torch.geometry.frames import from_face, move_marks, to_face
 
 ZERO = torch.zeros(1, 2, 2)
 
@@ -219,6 +219,72 @@ def test_error_models_and_the_budget(few, fisher):
     assert (rates.first() > rates.last()).all() and rates.first()[True] < rates.first()[False]
     assert "has lost 5 points at an eye error of" in result.budget()[0] and "At 10 px" in result.budget()[1]
     assert error_at_loss(np.array([0, 0.1, 0.2]), np.array([0.9, 0.9, 0.8]), 0.05) == pytest.approx(0.15)
+
+
+@pytest.fixture(scope="module")
+def five(few):
+    """With a nose and a mouth where ArcFace's template has them."""
+    template = torch.tensor(coma.TEMPLATES["arcface"].marks)
+    return replace(few, marks=from_face(to_face(template, template[:2]), few.eyes), check_marks=False)
+
+
+@pytest.fixture(scope="module")
+def pooled(device):
+    def network(crops):
+        cells = torch.nn.functional.avg_pool2d(crops[:, 0], 8).flatten(1)
+        return cells - cells.mean(1, keepdim=True)
+
+    return coma.Embedder(network, "arcface").to(device)
+
+
+def test_measured_errors_of_the_nose_and_mouth_reach_the_crops(five, pooled):
+    error = torch.tensor([[1.0, 0], [1, 0], [-3, 2], [-4, 3], [-2, 4]])
+    found = replace(five.probe, marks=move_marks(five.probe.marks, error))
+    measured = coma.Measured.between(five.probe.marks, found.marks)
+
+    def genuine(probe, axis):
+        return coma.sweep(pooled, five.gallery, probe, axes=[axis]).runs[0].measures["genuine"][-1]
+
+    expected = genuine(found, coma.given_axis(ZERO))
+    torch.testing.assert_close(genuine(five.probe, coma.sampled_axis(measured, 1)), expected, atol=0.01, rtol=0)
+    assert (genuine(five.probe, coma.sampled_axis(measured, 1, marks=2)) - expected).abs().mean() > 0.03
+
+
+def test_axes_of_five_marks_and_of_two_share_a_sweep(five, pooled, tmp_path):
+    def swept(*axes, **options):
+        return coma.sweep(pooled, five.gallery, five.probe[::3], axes=axes, **options)
+
+    errors = coma.Measured(coma.Jitter(4).sample(6, torch.Generator().manual_seed(0), marks=5))
+    all_marks = coma.sampled_axis(errors, 6)
+    eyes = coma.given_axis(all_marks.offsets[:, :2], "eyes")
+    swept(all_marks, eyes, widths=[20]).store(tmp_path / "outcomes.safetensors")
+    result = coma.load_run(tmp_path)
+    without = swept(eyes, widths=[20])
+
+    assert torch.equal(result.hits, torch.cat([swept(all_marks).hits, without.hits]))
+    assert not torch.equal(result.hits[:6], result.hits[6:12])
+    assert torch.equal(result.mark_offsets[:6], all_marks.offsets) and result.mark_offsets[6:, 2:].isnan().all()
+    assert torch.equal(swept(coma.given_axis(result.mark_offsets[:12])).hits, result.hits[:12])
+    assert torch.equal(result.offsets, torch.cat([eyes.offsets, without.mark_offsets]))
+
+    curves = result.curves()
+    np.testing.assert_allclose(curves["rate"], result.rank1, atol=1e-6)
+    np.testing.assert_array_equal(curves[["left_dx", "left_dy", "right_dx", "right_dy"]], result.offsets.flatten(1))
+    np.testing.assert_allclose(curves["eye_error"], result.offsets.norm(dim=2).mean(1) / 28)
+
+    assert result.tolerance().equals(without.tolerance()) and result.budget()[:-1] == without.budget()
+    assert f"measured eye error of {curves['eye_error'][:6].mean():.1%}" in result.budget()[-1]
+
+
+def test_runs_that_share_a_name_are_told_apart(both, tmp_path):
+    for name, result in (("old", both), ("new", both["fisherface"])):
+        (tmp_path / name).mkdir()
+        result.store(tmp_path / name / "outcomes.safetensors")
+    overlaid = coma.load_run(tmp_path / "old", tmp_path / "new", tmp_path / "new")
+    names = [run.name for run in overlaid.runs]
+    assert names == ["fisherface in old", "e-fisherface", "fisherface in new", "fisherface in new (2)"]
+    with pytest.raises(coma.InputError, match="needs the folder"):
+        coma.load_run()
 
 
 def test_drift_needs_no_identities(few, fisher):

@@ -8,16 +8,19 @@ Beta(k, n - k + 1) and Beta(k + 1, n - k). benchmarks/intervals.py measures the 
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from coma_torch.evaluation.metrics import robustness, robustness_gain
 
-_DRAWS = 2000
+_DRAWS = 2000  # B: a round number that leaves 50 draws past each end of an interval
 _TAIL = _DRAWS // 40  # 2.5% at each end
-_WEIGHTS_AT_ONCE = 2**20
+_WEIGHTS_AT_ONCE = 2**20  # people times draws: 8 MB of float64
+
+_End = Literal["lowest", "highest"]
+_ENDS: tuple[_End, ...] = ("lowest", "highest")
 
 
 class Resampled(NamedTuple):
@@ -32,6 +35,10 @@ class Resampled(NamedTuple):
     value: Tensor
     lowest: Tensor
     highest: Tensor
+
+    def draws(self, end: _End) -> Tensor:
+        """(..., B) the draws in which the pseudo-person is at that end."""
+        return self.lowest if end == "lowest" else self.highest
 
     def unbind(self) -> list["Resampled"]:
         """One for each mean along the first dimension."""
@@ -60,19 +67,29 @@ def resample(values: Tensor, person: Tensor, seed: int = 0, span: tuple[float, f
     sums = values.new_zeros(len(values), len(counts)).index_add_(1, person, values)
     # The pseudo-person has as many probes as a random probe's person has, since those with many sway a mean most.
     pseudo_count = counts.square().sum() / counts.sum()
-
-    generator = torch.Generator().manual_seed(seed)
     pseudo_weight = pseudo_count * _exponential_quantiles()
-    parts = []
-    for draws in torch.arange(_DRAWS).split(max(1, _WEIGHTS_AT_ONCE // len(counts))):
-        uniform = torch.rand(len(counts), len(draws), generator=generator)
-        weights = uniform.neg_().log1p_().neg_().double()
-        parts.append((sums @ weights, counts @ weights))
-    weighted_sums = torch.cat([part for part, _ in parts], 1)
-    total_weight = torch.cat([weight for _, weight in parts]) + pseudo_weight
 
-    lowest, highest = (((weighted_sums + end * pseudo_weight) / total_weight).clamp(*span) for end in span)
-    return Resampled(values.mean(1), lowest, highest)
+    weighted_sums, weighted_counts = _weighted_totals(sums, counts, seed)
+    total_weight = weighted_counts + pseudo_weight
+    least, most = span
+    lowest = (weighted_sums + least * pseudo_weight) / total_weight
+    highest = (weighted_sums + most * pseudo_weight) / total_weight
+    return Resampled(values.mean(1), lowest.clamp(least, most), highest.clamp(least, most))
+
+
+def _weighted_totals(sums: Tensor, counts: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+    """The (C, B) totals of P people's (C, P) sums and the (B,) totals of their counts, under Exp(1) weights."""
+    generator = torch.Generator().manual_seed(seed)
+    people = len(counts)
+    draws_at_once = max(1, _WEIGHTS_AT_ONCE // people)
+    weighted_sums = []
+    weighted_counts = []
+    for draws in torch.arange(_DRAWS).split(draws_at_once):
+        uniform = torch.rand(people, len(draws), generator=generator)
+        weights = uniform.neg_().log1p_().neg_().double()  # -log(1 - U) is Exp(1)
+        weighted_sums.append(sums @ weights)
+        weighted_counts.append(counts @ weights)
+    return torch.cat(weighted_sums, 1), torch.cat(weighted_counts)
 
 
 def _exponential_quantiles() -> Tensor:
@@ -88,7 +105,8 @@ def with_sampled_settings(mean: Resampled, by_setting: Tensor, seed: int, most: 
     """
     span = (float(by_setting.min()), float(by_setting.max()))
     settings = resample(by_setting[None], torch.arange(len(by_setting)), seed + 1, span).unbind()[0]
-    order = torch.randperm(_DRAWS, generator=torch.Generator().manual_seed(seed))  # parts the two pseudo-weights
+    # Both pseudo-weights follow the same quantiles. Shuffling one set of draws makes them independent.
+    order = torch.randperm(_DRAWS, generator=torch.Generator().manual_seed(seed))
     lowest = mean.lowest + settings.lowest[order] - settings.value
     highest = mean.highest + settings.highest[order] - settings.value
     return Resampled(mean.value, lowest.clamp(0, most), highest.clamp(0, most))
@@ -117,18 +135,26 @@ def estimate_robustness_gain(
     Offsets change the pseudo-person's outcome under one of the two only. One whom they rescue under the first and
     ruin under the second would double the width, to cover people who are not met.
     """
-    corners = [ends for ends in _corners(4) if ends[0] == ends[1] or ends[2] == ends[3]]
+    corners = [
+        (our_overall, our_aligned, their_overall, their_aligned)
+        for our_overall, our_aligned, their_overall, their_aligned in _corners(4)
+        if our_overall == our_aligned or their_overall == their_aligned
+    ]
     return _estimate(robustness_gain, [r_star, r0, their_r_star, their_r0], corners)
 
 
-def _corners(means: int) -> Iterable[tuple[str, ...]]:
+def _corners(means: int) -> Iterable[tuple[_End, ...]]:
     """Every way in which the pseudo-person can be at one end of each mean."""
-    return itertools.product(("lowest", "highest"), repeat=means)
+    return itertools.product(_ENDS, repeat=means)
 
 
-def _estimate(figure: Callable[..., Tensor], means: Sequence[Resampled], corners: Iterable[Sequence[str]]) -> Estimate:
+def _estimate(figure: Callable[..., Tensor], means: Sequence[Resampled], corners: Iterable[Sequence[_End]]) -> Estimate:
     """A figure of paired means. In each draw, the pseudo-person takes the corner that pushes it furthest."""
-    draws = torch.stack([figure(*map(getattr, means, ends)) for ends in corners])
+    by_corner = []
+    for corner in corners:
+        arguments = [mean.draws(end) for mean, end in zip(means, corner, strict=True)]
+        by_corner.append(figure(*arguments))
+    draws = torch.stack(by_corner)
     value = figure(*(mean.value for mean in means))
     low = draws.amin(0).topk(_TAIL, largest=False).values[..., -1]
     high = draws.amax(0).topk(_TAIL).values[..., -1]

@@ -21,8 +21,11 @@ def remove_names(path: Path, content: str) -> None:
     """Rewrite a stored "sweep" or "comparison" without names, if it was stored with some."""
     file = read_tensors(path, content)
     header = copy.deepcopy(file.header)
-    for facts in [run["facts"] for run in header["runs"]] if content == "sweep" else [header]:
-        facts["notes"] = public_notes(facts["notes"])
+    if content == "sweep":
+        for run in header["runs"]:
+            run["facts"]["notes"] = public_notes(run["facts"]["notes"])
+    else:
+        header["notes"] = public_notes(header["notes"])
     for cell in header.get("cells", ()):
         cell["aligner"] = public_label(cell["aligner"])
     if header != file.header:

@@ -1,13 +1,15 @@
 """The sweep's inner loop: chunks of probes, each staged once and scored at every setting."""
 
+import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from coma_torch.data.degradations.distance import at_width
 from coma_torch.data.faces import Faces
@@ -16,7 +18,7 @@ from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
 from coma_torch.evaluation.sweeps.screening.screen import Screen
 from coma_torch.geometry.frames import resize_points
 from coma_torch.geometry.view import View
-from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.base import Probes, Recognizer
 from coma_torch.recognition.chunks import faces_per_chunk, settings_per_step
 from coma_torch.recognition.classical.subspace import Subspace
 from coma_torch.recognition.enrolment import Enrolled
@@ -25,10 +27,15 @@ from coma_torch.runtime.distributed import all_gather, shard
 from coma_torch.runtime.progress import progress_bar
 from coma_torch.runtime.rng import Rng
 
-_WORTH_SCREENING = 4000  # crops
+_WORTH_SCREENING = 4000  # crops, from which the screen repays its set-up; chosen by trial
+_FORECAST_AFTER_S = 2  # a round number: long enough to show the pace
+_WORTH_FORECASTING_S = 20  # a round number: a shorter wait needs no warning
 
 Measures = dict[str, Tensor]
 """Per setting and probe: "rank" (S, N), "genuine" (S, N), "impostor" (S, N, M) and "drift" (S, N)."""
+
+Advance = Callable[[int], None]
+"""Is told how many more crops have been scored."""
 
 
 @dataclass(frozen=True)
@@ -45,36 +52,6 @@ class SweepJob:
     settings: Tensor
     detailed: bool
 
-    @torch.no_grad()
-    def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Callable[[int], Any] = int) -> Measures:
-        """Score one staged chunk, with its (N,) own people and (N, M) impostors. Results stay on the device."""
-        model, enrolled, faces = self.recognizer, self.enrolled, view.shape[1]
-        view = view.spread(self.settings)
-        length = settings_per_step(view, model.crop_bytes + (4 * len(enrolled.person) if enrolled else 0))
-        parts: list[Measures] = []
-        aligned = None
-        for some in view.split(length):
-            probes, part = model.read(some), {}
-            if enrolled:
-                scores = enrolled.by_person(model.compare(probes, enrolled.entries))
-                part["rank"] = ranks(scores, own)
-            if enrolled and self.detailed:
-                trials = scores.gather(2, torch.cat([own[:, None], impostors], 1).expand(len(scores), -1, -1))
-                part["genuine"], part["impostor"] = trials[..., 0], trials[..., 1:]
-            if self.detailed:
-                aligned = probes.features[0] if aligned is None else aligned
-                part["drift"] = (probes.features - aligned).square().sum(-1) / 2  # 1 - cosine, without cancellation
-            parts.append(part)
-            advance(some.shape[0] * faces)
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
-    def _screen(self, probes: int) -> Screen | None:
-        """The short cut, where rank-1 of a linear recognizer is all that is asked for."""
-        model, worthwhile = self.recognizer, probes * len(self.settings) >= _WORTH_SCREENING
-        if self.enrolled and isinstance(model, Subspace) and model.device.type == "cpu" and not self.detailed:
-            return Screen(model, self.enrolled) if worthwhile else None
-        return None
-
     def run(
         self,
         probe: Faces,
@@ -87,72 +64,162 @@ class SweepJob:
         progress: bool = False,
     ) -> Measures:
         """Score probes that all have eyes. With a `width`, they first go through the distance protocol."""
-        model, device = self.recognizer, self.recognizer.device
-        stage = model.stage("probe", self.settings)
-        length, screen = faces_per_chunk(stage, device, len(probe)), self._screen(len(probe))
-        chunks = shard(probe.chunks(checkpoint.chunk_length(length) if checkpoint else length))
-        outcomes: Measures = {}
+        device = self.recognizer.device
+        stage = self.recognizer.stage("probe", self.settings)
+        length = faces_per_chunk(stage, device, len(probe))
+        screen = self._screen(len(probe))
+        if checkpoint:
+            length = checkpoint.chunk_length(length)
+        collector = _Collector(len(probe), chunks=shard(probe.chunks(length)))
+        unfinished = collector.resume(checkpoint)
 
-        def keep(chunk: slice, measures: Measures) -> None:
-            # Into one block per measure: many small results between the large buffers would fragment the heap.
-            for name, values in measures.items():
-                if name not in outcomes:
-                    outcomes[name] = values.new_zeros(len(values), len(probe), *values.shape[2:])
-                outcomes[name][:, chunk] = values
-
-        todo = []
-        for chunk in chunks:
-            if checkpoint and (saved := checkpoint.read(chunk)):
-                keep(chunk, saved)
-            else:
-                todo.append(chunk)
-        label = f"Sweeping {model.name}" + (f" at {width:g} px" if width else "")
-        with (
-            progress_bar(label, len(self.settings) * sum(c.stop - c.start for c in todo), progress, "crop") as shown,
-            full_precision(device),
-        ):
-            advance = _Estimate(label, shown)
-            for chunk, images in probe.stream(todo):
+        label = label_at_width(f"Sweeping {self.recognizer.name}", width)
+        crops = len(self.settings) * sum(chunk.stop - chunk.start for chunk in unfinished)
+        with progress_bar(label, crops, progress, "crop") as bar, full_precision(device):
+            advance = _Forecast(label, bar, crops).advance
+            for chunk, images in probe.stream(unfinished):
                 marks = probe.marks[chunk]
                 if width:
-                    images, marks = _distant(images, marks, width, seed + chunk.start)
-                view = stage.view(images, marks, device)
+                    images, marks = _at_distance(images, marks, width, seed + chunk.start)
+                view = stage.view(images, marks, device).spread(self.settings)
                 if screen:
-                    hits = screen.hits(view.spread(self.settings), own[chunk])
-                    measured = {"rank": torch.where(hits, 1, WORST_RANK).byte()}
-                    advance(hits.numel())
+                    measures = _screened(screen, view, own[chunk], advance)
                 else:
-                    measured = self.measure(view, upload(own[chunk], device), upload(impostors[chunk], device), advance)
-                    measured = dict(zip(measured, download(*measured.values()), strict=True))
-                keep(chunk, measured)
+                    measures = self.measure(view, own[chunk], impostors[chunk], advance)
+                collector.add(chunk, measures)
                 if checkpoint:
-                    checkpoint.write(chunk, measured)
-        for their_chunks, theirs in all_gather([(chunks, outcomes)]):
-            for chunk in their_chunks if theirs is not outcomes else ():
-                keep(chunk, {name: values[:, chunk] for name, values in theirs.items()})
-        return outcomes
+                    checkpoint.write(chunk, measures)
+        return collector.gather()
+
+    @torch.no_grad()
+    def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Advance) -> Measures:
+        """Score one chunk at every setting of its view, with its (N,) own people and (N, M) impostors.
+
+        The results come to the host together at the end, so that it waits for the device once.
+        """
+        own = upload(own, self.recognizer.device)
+        impostors = upload(impostors, self.recognizer.device)
+        score_bytes = 4 * len(self.enrolled.person) if self.enrolled else 0
+        length = settings_per_step(view, self.recognizer.crop_bytes + score_bytes)
+
+        steps: list[Measures] = []
+        aligned = None
+        for some in view.split(length):
+            probes = self.recognizer.read(some)
+            step = self._match(probes, own, impostors)
+            if self.detailed:
+                if aligned is None:
+                    aligned = probes.features[0]
+                step["drift"] = (probes.features - aligned).square().sum(-1) / 2  # 1 - cosine, without cancellation
+            steps.append(step)
+            advance(math.prod(some.shape))
+
+        names = list(steps[0])
+        joined = [torch.cat([step[name] for step in steps]) for name in names]
+        return dict(zip(names, download(*joined), strict=True))
+
+    def _match(self, probes: Probes, own: Tensor, impostors: Tensor) -> Measures:
+        """The measures that need a gallery."""
+        if not self.enrolled:
+            return {}
+        scores = self.enrolled.by_person(self.recognizer.compare(probes, self.enrolled.entries))
+        measures = {"rank": ranks(scores, own)}
+        if self.detailed:
+            claimed = torch.cat([own[:, None], impostors], 1)
+            trials = scores.gather(2, claimed.expand(len(scores), -1, -1))
+            measures["genuine"] = trials[..., 0]
+            measures["impostor"] = trials[..., 1:]
+        return measures
+
+    def _screen(self, probes: int) -> Screen | None:
+        """The short cut, where rank-1 of a linear recognizer on the CPU is all that is asked for."""
+        if self.detailed or not self.enrolled:
+            return None
+        if not isinstance(self.recognizer, Subspace) or self.recognizer.device.type != "cpu":
+            return None
+        if probes * len(self.settings) < _WORTH_SCREENING:
+            return None
+        return Screen(self.recognizer, self.enrolled)
 
 
-def _distant(images: list[Tensor], marks: Tensor, width: float, seed: int) -> tuple[list[Tensor], Tensor]:
-    shots = [
-        at_width(image, own[:2], width, Rng(seed + i)) for i, (image, own) in enumerate(zip(images, marks, strict=True))
-    ]
-    return [image for image, _ in shots], resize_points(
-        marks, torch.tensor([scale for _, scale in shots])[:, None, None]
-    )
+def label_at_width(label: str, width: float | None) -> str:
+    """The label, with the simulated face width if there is one."""
+    return f"{label} at {width:g} px" if width else label
 
 
-class _Estimate:
+def _screened(screen: Screen, view: View, own: Tensor, advance: Advance) -> Measures:
+    """One chunk's ranks, which say only whether they are 1."""
+    hits = screen.hits(view, own)
+    advance(hits.numel())
+    return {"rank": torch.where(hits, 1, WORST_RANK).byte()}
+
+
+def _at_distance(images: list[Tensor], marks: Tensor, width: float, seed: int) -> tuple[list[Tensor], Tensor]:
+    """The images and their (N, K, 2) marks after the distance protocol has shrunk each face to the width."""
+    shrunk_images = []
+    scales = []
+    for row, (image, eyes) in enumerate(zip(images, marks[:, :2], strict=True)):
+        shrunk, scale = at_width(image, eyes, width, Rng(seed + row))
+        shrunk_images.append(shrunk)
+        scales.append(scale)
+    return shrunk_images, resize_points(marks, torch.tensor(scales)[:, None, None])
+
+
+class _Collector:
+    """Joins the measures of chunks, of which `chunks` are this process's.
+
+    Each measure goes into one block: many small results between the large buffers would fragment the heap.
+    """
+
+    def __init__(self, probes: int, chunks: Sequence[slice]) -> None:
+        self._probes = probes
+        self._chunks = chunks
+        self._blocks: Measures = {}
+
+    def add(self, chunk: slice, measures: Measures) -> None:
+        for name, values in measures.items():
+            if name not in self._blocks:
+                self._blocks[name] = values.new_zeros(len(values), self._probes, *values.shape[2:])
+            self._blocks[name][:, chunk] = values
+
+    def resume(self, checkpoint: Checkpoint | None) -> list[slice]:
+        """Add the chunks that the checkpoint holds, and return the others."""
+        unfinished = []
+        for chunk in self._chunks:
+            saved = checkpoint.read(chunk) if checkpoint else None
+            if saved:
+                self.add(chunk, saved)
+            else:
+                unfinished.append(chunk)
+        return unfinished
+
+    def gather(self) -> Measures:
+        """The measures of all probes, with those that other processes scored."""
+        for chunks, blocks in all_gather([(self._chunks, self._blocks)]):
+            if blocks is self._blocks:
+                continue
+            for chunk in chunks:
+                self.add(chunk, {name: values[:, chunk] for name, values in blocks.items()})
+        return self._blocks
+
+
+class _Forecast:
     """Advances a bar, and says once, at the start, how long a slow sweep will take."""
 
-    def __init__(self, label: str, shown: Any) -> None:
-        self.label, self.shown, self.start, self.said = label, shown, time.monotonic(), shown.disable
+    def __init__(self, label: str, bar: "tqdm[Any]", crops: int) -> None:
+        self._label = label
+        self._bar = bar
+        self._crops = crops
+        self._start = time.monotonic()
+        self._pending = not bar.disable
 
-    def __call__(self, count: int) -> None:
-        self.shown.update(count)
-        if not self.said and (elapsed := time.monotonic() - self.start) > 2:
-            self.said, left = True, elapsed * (self.shown.total / self.shown.n - 1)
-            if left > 20:
-                self.shown.write(
-                    f"{self.label} will take about {left / 60:.1f} minutes. --quick samples it.", file=sys.stderr
-                )
+    def advance(self, crops: int) -> None:
+        self._bar.update(crops)
+        elapsed = time.monotonic() - self._start
+        if not self._pending or elapsed <= _FORECAST_AFTER_S:
+            return
+        self._pending = False
+        left = elapsed * (self._crops / self._bar.n - 1)
+        if left > _WORTH_FORECASTING_S:
+            forecast = f"{self._label} will take about {left / 60:.1f} minutes. --quick samples it."
+            self._bar.write(forecast, file=sys.stderr)

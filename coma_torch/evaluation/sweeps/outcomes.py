@@ -3,17 +3,41 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
 
-from coma_torch.evaluation.metrics import WORST_RANK, overall_rate
+from coma_torch.evaluation.metrics import overall_rate, require_rank
 from coma_torch.evaluation.privacy import public_notes
+from coma_torch.evaluation.protocol import Task
 from coma_torch.evaluation.sweeps.axes import Axis, distinct_settings
-from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.errors import InputError
 
 _ERROR_MODELS = ("jitter", "ring", "measured")  # the drawn axes, in a file that does not list its own
+_WEIGHTED_AT_ONCE = 64  # settings: a round number that bounds the float64 copy of their values
+
+
+class SweepFacts(TypedDict):
+    """The plain data of one recognizer's sweep, as its file's header stores it.
+
+    Attributes:
+        task: What was scored.
+        people: How many are enrolled.
+        probe_set: A checksum of the probes and the gallery. Sweeps that share it can be paired.
+        face_width: The probes' own median, in pixels.
+        border_share: Of the crops' pixels that lie past their image's edge.
+        notes: What was found, made or left out on the way.
+        widths: The simulated face widths, in the order of "rank_by_width".
+    """
+
+    task: Task
+    people: int
+    probe_set: str
+    face_width: float
+    border_share: float
+    notes: list[str]
+    widths: list[float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,20 +45,19 @@ class Outcomes:
     """One recognizer's sweep.
 
     Attributes:
-        facts: Plain data: the task, the gallery's size, notes, and whether ranks past the first are exact.
         measures: "person" (N,), and as the sweep made them: "rank", "genuine" and "drift" (S, N), "impostor"
             (S, N, M), "rank_by_width" (widths, S', N) and the pictures. Setting 0 is the aligned one.
     """
 
     name: str
     axes: list[Axis]
-    facts: dict[str, Any]
+    facts: SweepFacts
     measures: dict[str, Tensor]
 
     @cached_property
     def rows(self) -> dict[str, Tensor]:
         """Each axis's positions among the settings."""
-        return dict(zip((axis.name for axis in self.axes), distinct_settings(self.axes)[1], strict=True))
+        return distinct_settings(self.axes).rows
 
     @property
     def rated_axes(self) -> Iterator[Axis]:
@@ -52,41 +75,48 @@ class Outcomes:
 
     def hits(self, rank: int = 1) -> Tensor:
         """(S, N) whether each probe's own person is among the first `rank`."""
-        require(1 <= rank < WORST_RANK, f"The rank is {rank}. It must lie in 1..{WORST_RANK - 1}.")
+        require_rank(rank)
         if rank > 1:
-            self.measure("genuine")
+            self.measure("genuine")  # refuses a sweep without scores, whose ranks past the first are not exact
         return self.measure("rank") <= rank
 
     def over(self, axis: Axis, values: Tensor, sigma: float, high_is_bad: bool = False) -> Tensor:
         """(S, ...) values reduced over an axis by its rule, to (...) float64."""
         rows = self.rows[axis.name]
         if axis.rule == "worst":
-            return (values[rows].amax(0) if high_is_bad else values[rows].amin(0)).double()
-        parts = zip(rows.split(64), axis.weights(sigma).split(64), strict=True)
-        return sum(
-            (overall_rate(values[some], weights) for some, weights in parts), torch.zeros((), dtype=torch.float64)
-        )
+            worst = values[rows].amax(0) if high_is_bad else values[rows].amin(0)
+            return worst.double()
+        weights = axis.weights(sigma)
+        total = torch.zeros((), dtype=torch.float64)
+        for start in range(0, len(rows), _WEIGHTED_AT_ONCE):
+            some = slice(start, start + _WEIGHTED_AT_ONCE)
+            total = total + overall_rate(values[rows[some]], weights[some])
+        return total
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """As a JSON header and named tensors, which name no person and no file."""
-        header = {
-            "name": self.name,
-            "facts": self.facts | {"notes": public_notes(self.facts["notes"])},
-            "axes": [[axis.name, axis.rule] for axis in self.axes],
-            "drawn": [axis.name for axis in self.axes if axis.drawn],
-        }
+        public_facts = {**self.facts, "notes": public_notes(self.facts["notes"])}
+        rules = [[axis.name, axis.rule] for axis in self.axes]
+        drawn = [axis.name for axis in self.axes if axis.drawn]
+        header = {"name": self.name, "facts": public_facts, "axes": rules, "drawn": drawn}
         tensors = {f"measure.{name}": tensor for name, tensor in self.measures.items()}
         for i, axis in enumerate(self.axes):
-            tensors |= {f"offsets.{i}": axis.offsets, f"deviations.{i}": axis.deviations}
+            tensors[f"offsets.{i}"] = axis.offsets
+            tensors[f"deviations.{i}"] = axis.deviations
         return header, tensors
 
     @staticmethod
     def unpack(header: dict[str, Any], tensors: dict[str, Tensor]) -> "Outcomes":
         """Undo `pack`."""
         drawn = header.get("drawn", _ERROR_MODELS)
-        axes = [
-            Axis(name, rule, tensors[f"offsets.{i}"], tensors[f"deviations.{i}"], name in drawn)
-            for i, (name, rule) in enumerate(header["axes"])
-        ]
-        measures = {name.removeprefix("measure."): t for name, t in tensors.items() if name.startswith("measure.")}
-        return Outcomes(header["name"], axes, header["facts"], measures)
+        axes = []
+        for i, (name, rule) in enumerate(header["axes"]):
+            offsets = tensors[f"offsets.{i}"]
+            deviations = tensors[f"deviations.{i}"]
+            axes.append(Axis(name, rule, offsets, deviations, drawn=name in drawn))
+        return Outcomes(header["name"], axes, header["facts"], tensors_under("measure.", tensors))
+
+
+def tensors_under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names begin with the prefix, named without it."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

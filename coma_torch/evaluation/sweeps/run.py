@@ -1,42 +1,31 @@
 """The sweep: a recognizer's outcomes when the probes' eyes are moved (Shan et al., section 2.1)."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
-from typing import Any
 
-import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.readers.pairs import Pairs
-from coma_torch.evaluation.metrics import WORST_RANK
+from coma_torch.evaluation.metrics import allowed_false_accepts, require_far, require_rank
 from coma_torch.evaluation.protocol import Protocol, prepare
 from coma_torch.evaluation.sweeps.axes import Axis, distinct_settings, given_axis, paper_axes, ring_axis
-from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
-from coma_torch.evaluation.sweeps.engine import Measures, SweepJob
-from coma_torch.evaluation.sweeps.outcomes import Outcomes
-from coma_torch.evaluation.sweeps.pictures import border_share, crops_of, mean_faces
+from coma_torch.evaluation.sweeps.plan import SweepPlan
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names
-from coma_torch.evaluation.widths import checked_widths, own_width, reachable_widths
-from coma_torch.models.fingerprints import EXACT_LENGTH
+from coma_torch.evaluation.widths import checked_widths, reachable_widths
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.enrolment import Enrolled, enrol
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike
 from coma_torch.runtime.limits import MAX_OUTCOMES
-from coma_torch.runtime.storage import checksum
-
-_NO_FACE = {"rank": WORST_RANK, "genuine": -2.0, "impostor": torch.nan, "drift": torch.nan}
 
 
 def sweep(
     model: Recognizer | Sequence[Recognizer] | Mapping[str, Recognizer],
     gallery: Faces | Pairs | None,
     probe: Faces | None = None,
-    offsets: Any = None,
+    offsets: Tensor | ArrayLike | None = None,
     *,
     axes: Sequence[Axis] | None = None,
     sigma: float = 1.0,
@@ -51,14 +40,18 @@ def sweep(
     checkpoint: PathLike | None = None,
     progress: bool = False,
 ) -> SweepResult:
-    """Score the probes at every setting, on each recognizer's own device.
+    """Score the probes with their marks moved by each of many offsets, on each recognizer's own device.
+
+    Missing eyes are found. Probes that are copies of gallery or training faces, or show people who are not
+    enrolled, are left out, and the result's `notes` say so.
 
     Args:
-        model: A fitted recognizer, or several to compare on the same probes.
+        model: A fitted recognizer, or several to compare on the same probes. A mapping gives their names.
         gallery: The faces to enrol; or `Pairs`, for verification; or None, to measure drift alone.
-        probe: The faces whose eyes are moved.
-        offsets: (S, 2, 2), indexed [setting, eye, xy], in 1/28 of the eye distance.
-        axes: From `paper_axes`, `sampled_axis` and `worst_axis`. With neither argument, the paper's three.
+        probe: The faces whose marks are moved. `Pairs` bring their own.
+        offsets: (S, 2, 2) or (S, 5, 2), indexed [setting, mark, xy], in 1/28 of the eye distance.
+        axes: From `paper_axes`, `given_axis`, `sampled_axis` and `worst_axis`. With neither these nor `offsets`,
+            the paper's three.
         sigma: Of the Gaussian that weights the paper's axes.
         rank: Report rank-k.
         far: Report verification at this false-accept rate.
@@ -69,142 +62,118 @@ def sweep(
             probes' own median is cut to that.
         sample: Score only this many probes, drawn with the seed.
         show_faces: Keep crops of the probes that suffer most, for the report.
+        seed: Of everything drawn: the sample, the impostors, the budget's errors and noise, and the intervals.
         checkpoint: A folder for finished chunks. A second call with the same inputs goes on from them.
-    """
-    models = _named(model)
-    widths = checked_widths(widths)
-    chosen = ([] if offsets is None else [given_axis(offsets)]) + list(axes or [])
-    chosen = chosen or paper_axes()
-    if budget or len(widths):
-        chosen.append(ring_axis(seed=seed))
-    for axis in chosen:
-        axis.weights(sigma)
-    require(1 <= rank < WORST_RANK, f"The rank is {rank}. It must lie in 1..{WORST_RANK - 1}.")
-    require(far is None or 0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
-    settings = distinct_settings(chosen)[0]
-    probes = len(gallery.same) if isinstance(gallery, Pairs) else len(probe or ())
-    if sample is not None:
-        require(isinstance(sample, Integral) and sample >= 1, f"The sample is {sample}. Give one probe or more.")
-        probes = min(probes, sample)
-    size = probes * (len(settings) + len(widths) * len(chosen[-1].offsets))  # with widths, the last axis is the rings
-    require(size <= MAX_OUTCOMES, f"{size:,} probe-settings are past the limit of {MAX_OUTCOMES:,}. Sample the probes.")
+        progress: Show progress bars.
 
-    first = next(iter(models.values()))
-    trained_on = [each.trained_on for each in models.values()]
-    protocol = prepare(gallery, probe, trained_on, first.device, sample=sample, seed=seed, progress=progress)
-    require(
-        protocol.task == "identification" or not (budget or len(widths)),
-        "The tolerance budget needs a gallery and probes.",
-    )
+    Returns:
+        Every probe's outcome at every setting, from which its methods make tables and plots.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> orl = coma.load_orl()
+        >>> faces = orl[orl.labels(orl.people) < 3]
+        >>> model = coma.Eigenface().fit(faces.train)
+        >>> result = coma.sweep(model, faces.gallery, faces.probe, axes=coma.paper_axes(reach=3, step=3))
+        >>> result.summary()["axis"].tolist()
+        ['translation', 'rotation', 'scale']
+        >>> tuple(result.hits.shape)  # 9 + 3 + 3 settings, and 15 probes
+        (15, 15)
+    """
+    recognizers = _named_recognizers(model)
+    widths = checked_widths(widths)
+    axes = _chosen_axes(offsets, axes)
+    rings = None
+    if budget or widths:
+        rings = ring_axis(seed=seed)
+        axes.append(rings)
+    _require_reportable(axes, sigma, rank, far)
+    settings = distinct_settings(axes).offsets
+    settings_per_width = len(rings.offsets) if rings else 0
+    _require_within_limit(_probe_count(gallery, probe, sample), len(settings) + len(widths) * settings_per_width)
+
+    device = next(iter(recognizers.values())).device
+    trained_on = [recognizer.trained_on for recognizer in recognizers.values()]
+    protocol = prepare(gallery, probe, trained_on, device, sample=sample, seed=seed, progress=progress)
+    if rings:
+        require(protocol.task == "identification", "The tolerance budget needs a gallery and probes.")
+    if far is not None:
+        _require_enough_impostors(protocol, len(settings), far, seed)
     widths, width_notes = reachable_widths(widths, protocol.probe)
     protocol = replace(protocol, probe=protocol.probe.noting(*width_notes))
-    needed = rank > 1 or far is not None or protocol.task != "identification"
-    trials = protocol.impostors(len(settings), seed).numel() + int((~protocol.same).sum())
-    require(
-        far is None or far * trials >= 1 - 1e-9, f"{trials} impostor trials cannot show a false-accept rate of {far}."
+
+    plan = SweepPlan(
+        protocol, axes, settings, rings, widths, show_faces=show_faces, seed=seed, folder=checkpoint, progress=progress
     )
+    needs_scores = rank > 1 or far is not None or protocol.task != "identification"
     runs = []
-    for name, each in models.items():
-        enrolled = None
-        if protocol.gallery:
-            enrolled = Enrolled(
-                enrol(each, protocol.gallery, progress), protocol.person.to(each.device), protocol.people
-            )
-        job = SweepJob(each, enrolled, settings, detailed=needed or (each.wraps_network if scores is None else scores))
-        measures = _measure(job, protocol, name, None, seed, checkpoint, progress)
-        if len(widths):
-            rings = replace(job, settings=distinct_settings(chosen[-1:])[0], detailed=False)
-            by_width = [_measure(rings, protocol, name, width, seed, checkpoint, progress)["rank"] for width in widths]
-            measures["rank_by_width"] = torch.stack(by_width)
-        facts = _facts(job, protocol) | {"widths": widths}
-        runs.append(Outcomes(name, chosen, facts, measures | _extras(job, protocol, measures, show_faces)))
+    for name, recognizer in recognizers.items():
+        wants_scores = recognizer.wraps_network if scores is None else scores
+        runs.append(plan.run(name, recognizer, detailed=needs_scores or wants_scores))
     return SweepResult(runs, sigma, rank, far, seed)
 
 
-def _named(model: Any) -> dict[str, Recognizer]:
-    models = (
-        list(model.values()) if isinstance(model, Mapping) else list(model) if isinstance(model, Sequence) else [model]
-    )
+def _named_recognizers(model: Recognizer | Sequence[Recognizer] | Mapping[str, Recognizer]) -> dict[str, Recognizer]:
+    """The recognizers, checked, each under a name of its own."""
+    if isinstance(model, Mapping):
+        _require_fitted_recognizers(list(model.values()))
+        return dict(model)
+    recognizers = list(model) if isinstance(model, Sequence) else [model]
+    _require_fitted_recognizers(recognizers)
+    names = distinct_names([recognizer.name for recognizer in recognizers])
+    return dict(zip(names, recognizers, strict=True))
+
+
+def _require_fitted_recognizers(models: Sequence[Recognizer]) -> None:
     require(
-        models and all(isinstance(each, Recognizer) for each in models),
+        models and all(isinstance(model, Recognizer) for model in models),
         "sweep takes recognizers. Wrap your own network or function in coma.Embedder.",
     )
-    for each in models:
-        each.require_fitted()
-    return dict(
-        zip(model if isinstance(model, Mapping) else distinct_names([m.name for m in models]), models, strict=True)
+    for model in models:
+        model.require_fitted()
+
+
+def _chosen_axes(offsets: Tensor | ArrayLike | None, axes: Sequence[Axis] | None) -> list[Axis]:
+    chosen = []
+    if offsets is not None:
+        chosen.append(given_axis(offsets))
+    if axes:
+        chosen.extend(axes)
+    if not chosen:
+        return paper_axes()
+    return chosen
+
+
+def _require_reportable(axes: Sequence[Axis], sigma: float, rank: int, far: float | None) -> None:
+    """Refuse before the sweep what its tables would refuse after it."""
+    for axis in axes:
+        axis.weights(sigma)
+    require_rank(rank)
+    if far is not None:
+        require_far(far)
+
+
+def _probe_count(gallery: Faces | Pairs | None, probe: Faces | None, sample: int | None) -> int:
+    """The most probes that will be scored. No image is read."""
+    count = 0
+    if isinstance(gallery, Pairs):
+        count = len(gallery.same)
+    elif probe is not None:
+        count = len(probe)
+    if sample is None:
+        return count
+    require(isinstance(sample, Integral) and sample >= 1, f"The sample is {sample}. Give one probe or more.")
+    return min(count, sample)
+
+
+def _require_within_limit(probes: int, settings: int) -> None:
+    size = probes * settings
+    require(size <= MAX_OUTCOMES, f"{size:,} probe-settings are past the limit of {MAX_OUTCOMES:,}. Sample the probes.")
+
+
+def _require_enough_impostors(protocol: Protocol, settings: int, far: float, seed: int) -> None:
+    impostor_pairs = int((~protocol.same).sum())
+    trials = protocol.impostors(settings, seed).numel() + impostor_pairs
+    require(
+        allowed_false_accepts(far, trials) >= 1, f"{trials} impostor trials cannot show a false-accept rate of {far}."
     )
-
-
-def _measure(
-    job: SweepJob,
-    protocol: Protocol,
-    name: str,
-    width: float | None,
-    seed: int,
-    folder: PathLike | None,
-    progress: bool,
-) -> Measures:
-    """Run the job on the probes that have a face, and fill in the others as misses."""
-    found = protocol.probe.marked
-    probe, own = protocol.probe[found], protocol.own[found]
-    impostors = protocol.impostors(len(job.settings), seed)[found]
-    checkpoint = None
-    if folder is not None:
-        exact = {
-            "settings": job.settings,
-            "probes": probe.fingerprints()[:, :EXACT_LENGTH],
-            "own": own,
-            "impostors": impostors,
-        }
-        exact |= {"marks": probe.marks.round(decimals=2), "person": protocol.person}
-        if protocol.gallery:
-            exact |= {
-                "gallery": protocol.gallery.fingerprints()[:, :EXACT_LENGTH],
-                "enrolled": protocol.gallery.marks.round(decimals=2),
-            }
-        behaviour = enrol(job.recognizer, probe[:8])[0]
-        recipe = json.dumps([job.recognizer.recipe(), job.detailed, seed])
-        checkpoint = Checkpoint(Path(folder), name + (f" at {width:g} px" if width else ""), recipe, exact, behaviour)
-    measures = job.run(probe, own, impostors, width=width, seed=seed, checkpoint=checkpoint, progress=progress)
-    if not found.all():
-        for key, values in measures.items():
-            measures[key] = values.new_full((len(values), len(found), *values.shape[2:]), _NO_FACE[key])
-            measures[key][:, found] = values
-    if protocol.task == "pairs":
-        score = measures["genuine"]
-        genuine, impostor = score.masked_fill(~protocol.same, torch.nan), score.masked_fill(protocol.same, torch.nan)
-        return {"genuine": genuine, "impostor": impostor[..., None], "drift": measures["drift"]}
-    return measures
-
-
-def _facts(job: SweepJob, protocol: Protocol) -> dict[str, Any]:
-    probe = protocol.probe[protocol.probe.marked]
-    against = protocol.gallery.fingerprints()[:, 0] if protocol.gallery else protocol.own
-    return {
-        "task": protocol.task,
-        "people": protocol.people,
-        "probe_set": checksum(
-            "", {"probes": protocol.probe.fingerprints()[:, 0], "own": protocol.own, "gallery": against}
-        ),
-        "face_width": own_width(probe),
-        "border_share": border_share(probe, job.recognizer.template, job.settings),
-        "notes": list(dict.fromkeys(job.recognizer.notes + protocol.notes)),
-    }
-
-
-def _extras(job: SweepJob, protocol: Protocol, measures: Measures, show_faces: bool) -> dict[str, Tensor]:
-    probe, template = protocol.probe, job.recognizer.template
-    person = probe.labels(probe.people)
-    extras = {
-        "person": torch.where(person >= 0, person, len(probe.people) + torch.arange(len(probe))),
-        "mean_faces": mean_faces(probe[probe.marked], template),
-    }
-    if show_faces:
-        if "rank" in measures:
-            harm = (measures["rank"] > 1).float().mean(0) - (measures["rank"][0] > 1).float()
-        else:
-            harm = measures["drift"].mean(0)
-        rows = harm.masked_fill(~probe.marked, -2).topk(min(12, int(probe.marked.sum()))).indices
-        extras["fragile_faces"] = crops_of(probe[rows], template)[:, 0]
-    return extras

@@ -1,7 +1,7 @@
 """Rows of figures from outcomes, with 95% intervals over people."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from coma_torch.evaluation.intervals import (
     resample,
     with_sampled_settings,
 )
-from coma_torch.evaluation.metrics import equal_error_rate, threshold_at_far
+from coma_torch.evaluation.metrics import allowed_false_accepts, equal_error_rate, threshold_at_far
 from coma_torch.evaluation.sweeps.axes import Axis
 from coma_torch.evaluation.sweeps.outcomes import Outcomes
 from coma_torch.geometry.frames import EYE_DISTANCE, eye_error
@@ -24,7 +24,7 @@ from coma_torch.runtime.errors import require
 
 Row = dict[str, Any]
 
-_SETTINGS_AT_ONCE = 256
+_SETTINGS_AT_ONCE = 256  # a round number that bounds the float64 copy of their values
 _MOST_DRIFT = 2.0  # of opposite features
 _UNSEEN_DRIFT = 2.0  # times the largest seen; at 1, skewed drifts of 10 people are covered in 86% of simulations
 
@@ -34,15 +34,21 @@ def bounded(name: str, figure: Estimate) -> Row:
     return {name: float(figure.value), f"{name}_low": float(figure.low), f"{name}_high": float(figure.high)}
 
 
-def _rates(
-    run: Outcomes, hits: Tensor, person: Tensor, sigma: float, seed: int
-) -> tuple[Resampled, dict[str, Resampled]]:
-    """From (S, N) hits: the rate of the aligned faces, and the rate over each axis."""
+class _Rates(NamedTuple):
+    """The rate of the aligned faces, and the rate over each axis by its name."""
+
+    aligned: Resampled
+    by_axis: dict[str, Resampled]
+
+
+def _rates(run: Outcomes, hits: Tensor, person: Tensor, sigma: float, seed: int) -> _Rates:
+    """From the (S, N) hits of probes that show these (N,) people."""
     axes = list(run.rated_axes)
-    values = torch.stack([hits[0].double(), *(run.over(axis, hits, sigma) for axis in axes)])
-    aligned, *overall = resample(values, person, seed).unbind()
-    by_axis = {axis.name: _over_draws(run, axis, hits, mean, seed) for axis, mean in zip(axes, overall, strict=True)}
-    return aligned, by_axis
+    over_axes = [run.over(axis, hits, sigma) for axis in axes]
+    by_probe = torch.stack([hits[0].double(), *over_axes])
+    aligned, *means = resample(by_probe, person, seed).unbind()
+    by_axis = {axis.name: _over_draws(run, axis, hits, mean, seed) for axis, mean in zip(axes, means, strict=True)}
+    return _Rates(aligned, by_axis)
 
 
 def _over_draws(run: Outcomes, axis: Axis, values: Tensor, mean: Resampled, seed: int, most: float = 1.0) -> Resampled:
@@ -55,19 +61,17 @@ def _over_draws(run: Outcomes, axis: Axis, values: Tensor, mean: Resampled, seed
 
 
 def summary_rows(run: Outcomes, sigma: float, rank: int, seed: int) -> Iterator[Row]:
-    """Shan's Table 3."""
-    r0, by_axis = _rates(run, run.hits(rank), run.measures["person"], sigma, seed)
-    for axis, r_star in by_axis.items():
+    """Shan's Table 3: r0, r* and R for each axis."""
+    person = run.measures["person"]
+    rates = _rates(run, run.hits(rank), person, sigma, seed)
+    r0 = rates.aligned
+    for axis, r_star in rates.by_axis.items():
         figures = {"r0": estimate(r0), "r_star": estimate(r_star), "R": estimate_robustness(r_star, r0)}
-        row = {"recognizer": run.name, "axis": axis, **{name: float(each.value) for name, each in figures.items()}}
+        row: Row = {"recognizer": run.name, "axis": axis}
+        row |= dict.fromkeys(figures)  # puts the three figures' columns before those of their intervals
         for name, figure in figures.items():
             row |= bounded(name, figure)
-        yield row | {
-            "rank": rank,
-            "sigma": sigma,
-            "gallery_size": run.facts["people"],
-            "probes": len(run.measures["person"]),
-        }
+        yield row | {"rank": rank, "sigma": sigma, "gallery_size": run.facts["people"], "probes": len(person)}
 
 
 def difference_rows(run: Outcomes, baseline: Outcomes, sigma: float, rank: int, seed: int) -> Iterator[Row]:
@@ -75,77 +79,109 @@ def difference_rows(run: Outcomes, baseline: Outcomes, sigma: float, rank: int, 
     if run.facts["probe_set"] != baseline.facts["probe_set"]:
         return
     person = run.measures["person"]
-    our_r0, ours = _rates(run, run.hits(rank), person, sigma, seed)
-    their_r0, theirs = _rates(baseline, baseline.hits(rank), person, sigma, seed)
+    ours = _rates(run, run.hits(rank), person, sigma, seed)
+    theirs = _rates(baseline, baseline.hits(rank), person, sigma, seed)
     for axis in run.rated_axes:
-        if any(map(axis.matches, baseline.rated_axes)):
-            our_r_star = ours[axis.name]
-            their_r_star = theirs[axis.name]
-            yield {
-                "recognizer": run.name,
-                "baseline": baseline.name,
-                "axis": axis.name,
-                **bounded("r0", estimate_difference(our_r0, their_r0)),
-                **bounded("r_star", estimate_difference(our_r_star, their_r_star)),
-                **bounded("R", estimate_robustness_gain(our_r_star, our_r0, their_r_star, their_r0)),
-            }
+        if not any(axis.matches(other) for other in baseline.rated_axes):
+            continue
+        our_r_star = ours.by_axis[axis.name]
+        their_r_star = theirs.by_axis[axis.name]
+        row: Row = {"recognizer": run.name, "baseline": baseline.name, "axis": axis.name}
+        row |= bounded("r0", estimate_difference(ours.aligned, theirs.aligned))
+        row |= bounded("r_star", estimate_difference(our_r_star, their_r_star))
+        row |= bounded("R", estimate_robustness_gain(our_r_star, ours.aligned, their_r_star, theirs.aligned))
+        yield row
 
 
 def curve_rows(run: Outcomes, rank: int, seed: int) -> Iterator[Row]:
     """One row per axis and setting."""
-    columns: dict[str, Tensor] = {}
+    figures = _figures_by_setting(run, rank, seed)
+    for axis in run.axes:
+        columns = _offset_columns(axis)
+        for name, figure in figures.items():
+            columns[name] = figure[run.rows[axis.name]]
+        listed = [column.tolist() for column in columns.values()]
+        for values in zip(*listed, strict=True):
+            cells = dict(zip(columns, values, strict=True))
+            yield {"recognizer": run.name, "axis": axis.name, **cells, "gallery_size": run.facts["people"]}
+
+
+def _figures_by_setting(run: Outcomes, rank: int, seed: int) -> dict[str, Tensor]:
+    """(S,) columns: the rate with its interval, and the drift, as far as the run has them."""
+    columns = {}
     if "rank" in run.measures:
         person = run.measures["person"]
         parts = [estimate(resample(hits, person, seed)) for hits in run.hits(rank).split(_SETTINGS_AT_ONCE)]
-        rate, low, high = map(torch.cat, zip(*parts, strict=True))
-        columns |= {"rate": rate, "rate_low": low, "rate_high": high}
+        columns["rate"] = torch.cat([part.value for part in parts])
+        columns["rate_low"] = torch.cat([part.low for part in parts])
+        columns["rate_high"] = torch.cat([part.high for part in parts])
     if "drift" in run.measures:
         columns["drift"] = run.measures["drift"].nanmean(1)
-    for axis in run.axes:
-        dx, dy = axis.deviations.T
-        table = {"dx": dx, "dy": dy, "dx_percent": dx * 100 / EYE_DISTANCE, "dy_percent": dy * 100 / EYE_DISTANCE}
-        table |= dict(
-            zip(("left_dx", "left_dy", "right_dx", "right_dy"), axis.offsets[:, :2].flatten(1).T, strict=True)
-        )
-        table |= {"eye_error": eye_error(axis.offsets)} | {name: c[run.rows[axis.name]] for name, c in columns.items()}
-        for values in zip(*(column.tolist() for column in table.values()), strict=True):
-            row = {"recognizer": run.name, "axis": axis.name, **dict(zip(table, values, strict=True))}
-            yield row | {"gallery_size": run.facts["people"]}
+    return columns
+
+
+def _offset_columns(axis: Axis) -> dict[str, Tensor]:
+    """(R,) columns that say where each of the axis's settings puts the eyes."""
+    dx, dy = axis.deviations.T
+    left_dx, left_dy = axis.offsets[:, 0].T
+    right_dx, right_dy = axis.offsets[:, 1].T
+    columns = {"dx": dx, "dy": dy}
+    columns["dx_percent"] = dx * 100 / EYE_DISTANCE
+    columns["dy_percent"] = dy * 100 / EYE_DISTANCE
+    columns |= {"left_dx": left_dx, "left_dy": left_dy, "right_dx": right_dx, "right_dy": right_dy}
+    columns["eye_error"] = eye_error(axis.offsets)
+    return columns
+
+
+class _Trials(NamedTuple):
+    """(S, T) scores of the genuine trials, (S, U) of the impostor trials, and the (T,) person of each genuine one."""
+
+    genuine: Tensor
+    impostor: Tensor
+    person: Tensor
+
+
+def _trials(run: Outcomes) -> _Trials:
+    """The verification trials that were made. The measures have NaN for the others."""
+    genuine = run.measure("genuine")
+    impostor = run.measure("impostor").flatten(1)
+    has_genuine = ~genuine[0].isnan()
+    has_impostor = ~impostor[0].isnan()
+    return _Trials(genuine[:, has_genuine], impostor[:, has_impostor], run.measures["person"][has_genuine])
 
 
 def verification_rows(run: Outcomes, sigma: float, far: float, seed: int) -> Iterator[Row]:
     """EER, and TAR and FAR at the threshold that gives `far` on aligned faces and is then held."""
-    genuine, impostor = run.measure("genuine"), run.measure("impostor").flatten(1)
-    claimed, tried = ~genuine[0].isnan(), ~impostor[0].isnan()
-    genuine, impostor, person = genuine[:, claimed], impostor[:, tried], run.measures["person"][claimed]
-    threshold = threshold_at_far(impostor[0], far)
+    trials = _trials(run)
+    genuine_count = trials.genuine.shape[1]
+    impostor_count = trials.impostor.shape[1]
+    threshold = threshold_at_far(trials.impostor[0], far)
     require(
-        far * impostor.shape[1] >= 1 - 1e-9,
-        f"{impostor.shape[1]} impostor trials cannot show a false-accept rate of {far:g}. Give a higher one.",
+        allowed_false_accepts(far, impostor_count) >= 1,
+        f"{impostor_count} impostor trials cannot show a false-accept rate of {far:g}. Give a higher one.",
     )
-    accepted, fooled = genuine > threshold, impostor > threshold
-    eer = torch.tensor([equal_error_rate(*pair) for pair in zip(genuine, impostor, strict=True)], dtype=torch.float64)
-    tar0, tar_star = _rates(run, accepted, person, sigma, seed)
+    true_accepts = trials.genuine > threshold
+    false_accepts = trials.impostor > threshold
+    eer = torch.tensor(list(map(equal_error_rate, trials.genuine, trials.impostor)), dtype=torch.float64)
+    tar = _rates(run, true_accepts, trials.person, sigma, seed)
     for axis in run.rated_axes:
-        if axis.rule == "worst":
-            eer_star = equal_error_rate(
-                run.over(axis, genuine, sigma), run.over(axis, impostor, sigma, high_is_bad=True)
-            )
-        else:
-            eer_star = float(run.over(axis, eer, sigma))
-        yield {
-            "recognizer": run.name,
-            "axis": axis.name,
-            "eer0": float(eer[0]),
-            "eer_star": eer_star,
-            **bounded("tar0", estimate(tar0)),
-            **bounded("tar_star", estimate(tar_star[axis.name])),
-            "far0": float(fooled[0].double().mean()),
-            "far_star": float(run.over(axis, fooled, sigma, high_is_bad=True).mean()),
-            "threshold": threshold,
-            "genuine_trials": genuine.shape[1],
-            "impostor_trials": impostor.shape[1],
-        }
+        row: Row = {"recognizer": run.name, "axis": axis.name}
+        row["eer0"] = float(eer[0])
+        row["eer_star"] = _eer_over(run, axis, trials, eer, sigma)
+        row |= bounded("tar0", estimate(tar.aligned))
+        row |= bounded("tar_star", estimate(tar.by_axis[axis.name]))
+        row["far0"] = float(false_accepts[0].double().mean())
+        row["far_star"] = float(run.over(axis, false_accepts, sigma, high_is_bad=True).mean())
+        yield row | {"threshold": threshold, "genuine_trials": genuine_count, "impostor_trials": impostor_count}
+
+
+def _eer_over(run: Outcomes, axis: Axis, trials: _Trials, eer: Tensor, sigma: float) -> float:
+    """The mean of the (S,) `eer` over an axis, or on an axis of worst cases the EER of each trial's worst score."""
+    if axis.rule != "worst":
+        return float(run.over(axis, eer, sigma))
+    lowest_genuine = run.over(axis, trials.genuine, sigma)
+    highest_impostor = run.over(axis, trials.impostor, sigma, high_is_bad=True)
+    return equal_error_rate(lowest_genuine, highest_impostor)
 
 
 def resampled_drift(drift: Tensor, person: Tensor, seed: int) -> Resampled:
