@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 from torch import nn
 
 import coma_torch as coma
+from coma_torch.geometry.view import Stage
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.training.recognizers import fit_with_lightning
 from coma_torch.training.runner import make_trainer, step_numbers
@@ -26,6 +27,14 @@ MAKERS = {
     "recrop": lambda: coma.Recrop(coma.Fisherface()),
     "retune": lambda: coma.Retune(coma.Fisherface()),
     "realign": lambda: coma.Realign(coma.Recrop(coma.Fisherface())),
+}
+FORWARD_MAKERS = MAKERS | {
+    "mirrored gabor": lambda: coma.Gabor(symmetric=True),
+    "gabor+head": lambda: coma.LinearHead(coma.load_recognizer("gabor")),
+    "network": lambda: coma.Embedder(network(), colour="bgr", value_range=(-1, 1), batch_size=2),
+    "network+head": lambda: coma.LinearHead(coma.Embedder(network())),
+    "masked, in place": lambda: coma.Embedder(lambda x: x.sub_(0.5).flatten(1)[:, ::7], "shan", "grey"),
+    "in place": lambda: coma.Embedder(lambda x: x.sub_(0.5).flatten(1)[:, ::7], "ban", "grey"),
 }
 
 
@@ -53,6 +62,102 @@ def test_the_contract(name, few, orl, device, tmp_path):
     assert not torch.allclose(scores(restored.fit(orl.train[-30:]), few), expected, atol=1e-2)
     fit_with_lightning(restored, few.train)
     torch.testing.assert_close(scores(restored, few), expected, atol=1e-4, rtol=0)
+
+
+@pytest.fixture(scope="module", params=FORWARD_MAKERS)
+def fitted(request, few, device):
+    return FORWARD_MAKERS[request.param]().to(device).fit(few.train)
+
+
+def view_for(model, faces):
+    """The faces on a canvas that is exactly the model's crop."""
+    stage = Stage(model.template, model.template.corners(), model.channels)
+    return stage.view(faces.images(), faces.marks, model.device)
+
+
+def crops_for(model, faces):
+    return view_for(model, faces).crop(model.template)[0]
+
+
+def test_forward_equals_embed_whatever_the_batch(fitted, few):
+    crops = crops_for(fitted, few.gallery[:5])
+    before = crops.clone()
+    features = fitted(crops)
+    assert torch.equal(crops, before)
+    torch.testing.assert_close(features.norm(dim=1), features.new_ones(5))
+    torch.testing.assert_close(features, fitted.embed(view_for(fitted, few.gallery[:5]))[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(fitted(crops[2:3]), features[2:3], atol=1e-4, rtol=0)
+    torch.testing.assert_close(fitted(crops.requires_grad_()), features, atol=1e-4, rtol=0)
+
+
+def test_forward_takes_bytes_or_floats_in_grey_or_colour(fitted, few):
+    grey = (crops_for(fitted, few.gallery[:3])[:, :1] * 255).round().byte()
+    expected = fitted(grey / 255)
+    for crops in (grey, grey.repeat(1, 3, 1, 1), grey.double() / 255):
+        torch.testing.assert_close(fitted(crops), expected, atol=1e-3, rtol=0)
+
+
+def test_forward_refuses_other_crops(fitted):
+    height, width = fitted.template.size
+    for shape in [(2, 1, height + 1, width), (2, 2, height, width), (1, height, width), (2, height, width, 3)]:
+        with pytest.raises(coma.InputError, match=rf"crops of shape \(B, 1 or 3, {height}, {width}\)"):
+            fitted(torch.rand(shape))
+    with pytest.raises(coma.InputError, match=r"not as torch\.int64"):
+        fitted(torch.ones(2, 1, height, width, dtype=torch.long))
+    with pytest.raises(coma.InputError, match="not as a ndarray"):
+        fitted(torch.rand(2, 1, height, width).numpy())
+
+
+def test_gradients_are_finite_also_on_flat_areas(fitted, few):
+    crops = crops_for(fitted, few.gallery[:4])
+    crops[1, :, :30] = 1
+    crops[2] = 0.25
+    crops[3] = 0
+    fitted(crops.requires_grad_())[:, ::2].sum().backward()
+    assert crops.grad.isfinite().all() and crops.grad[0].any() and crops.grad[1].any()
+
+
+@pytest.mark.parametrize("name", ["eigenface", "gabor", "mirrored gabor", "composite", "network+head"])
+def test_gradients_equal_finite_differences(name, few):
+    model = FORWARD_MAKERS[name]().fit(few.train)
+    crops, others = crops_for(model, few.gallery[:4]).split(2)
+    target, direction = model(others).detach(), others - crops
+
+    def similarity(step):
+        return (model(crops + step * direction) * target).sum()
+
+    step = torch.zeros((), requires_grad=True)
+    (slope,) = torch.autograd.grad(similarity(0.3 + step), step)
+    with torch.no_grad():
+        assert float(slope) == pytest.approx(float(similarity(0.305) - similarity(0.295)) / 0.01, rel=0.02)
+
+
+def test_gradients_reach_the_weights_of_the_users_network(few):
+    module = network()
+    model = coma.Recrop(coma.LinearHead(coma.Embedder(module))).fit(few.train)
+    model(crops_for(model, few.gallery[:3]))[:, 0].sum().backward()
+    assert all(weight.grad.any() and weight.grad.isfinite().all() for weight in module.parameters())
+    assert model.wraps_network and not coma.Recrop(coma.LinearHead(coma.Robust())).wraps_network
+
+
+@pytest.mark.parametrize("name", ["fisherface", "robust", "composite", "network+head"])
+def test_an_exported_recognizer_takes_any_number_of_crops(name, few):
+    model = FORWARD_MAKERS[name]().fit(few.train)
+    crops = crops_for(model, few.gallery[:7])
+    program = torch.export.export(model, (crops[:3].clone(),), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    torch.testing.assert_close(program.module()(crops), model(crops), atol=1e-5, rtol=0)
+
+
+def test_forward_needs_a_fit():
+    with pytest.raises(coma.InputError, match="not fitted"):
+        coma.Recrop(coma.Composite())(torch.rand(2, 1, 45, 40))
+
+
+def test_realign_corrects_within_its_crops(few, fisher):
+    view = fisher.stage("probe", coma.star_offsets(3)).view(few.gallery.images(), few.gallery.marks, fisher.device)
+    aligned, shifted = (each.crop(fisher.template)[0] for each in (view, view.moved(coma.star_offsets(3)[1])))
+    plain, realigned = ((model(aligned) * model(shifted)).sum(1).mean() for model in (fisher, coma.Realign(fisher)))
+    assert realigned > plain + 0.1
 
 
 @pytest.mark.parametrize("remedy", [coma.Recrop, coma.Retune, coma.Realign, coma.PerturbedGallery])

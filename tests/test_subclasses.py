@@ -51,6 +51,68 @@ def test_a_wrong_shape_is_named(few):
         coma.sweep(Flat(), few.gallery, few.probe)
 
 
+class ByView(coma.Recognizer):
+    template = "arcface"
+    channels = 3
+
+    def embed(self, view):
+        return view.crop(self.template)[..., ::8, ::8].flatten(2) - 0.5
+
+
+class ByCrops(coma.Recognizer):
+    template = "arcface"
+    channels = 3
+
+    def forward(self, crops):
+        return crops[..., ::8, ::8].flatten(1) - 0.5
+
+
+def test_embed_alone_gives_forward():
+    crops = torch.rand(3, 3, 112, 112, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    found, expected = ByView()(crops), torch.nn.functional.normalize(ByCrops()(crops))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), crops) for each in (found, expected)))
+    torch.testing.assert_close(coma.Recrop(ByCrops())(crops), expected)
+
+
+def test_forward_alone_runs_in_a_sweep(few):
+    runs = coma.sweep([ByView(), ByCrops()], few.gallery, few.probe, coma.star_offsets(1), scores=True).runs
+    torch.testing.assert_close(runs[0].measures["genuine"], runs[1].measures["genuine"])
+
+
+def test_a_class_with_neither_or_with_a_wrong_forward_is_named(few):
+    class Empty(coma.Recognizer):
+        template = "ban"
+
+    class Unflattened(Empty):
+        def forward(self, crops):
+            return crops
+
+    with pytest.raises(coma.InputError, match=r"Empty .* Implement embed\(view\) or forward\(crops\)"):
+        Empty()(torch.rand(1, 1, 45, 40))
+    with pytest.raises(coma.InputError, match=r"Empty .* Implement"):
+        coma.sweep(Empty(), few.gallery, few.probe)
+    with pytest.raises(coma.InputError, match=r"Unflattened.forward must return a \(B, D\)"):
+        coma.sweep(Unflattened(), few.gallery, few.probe)
+
+
+def test_forward_follows_a_subclass_that_changes_embed(few):
+    class Shorter(coma.Eigenface):
+        def embed(self, view):
+            return super().embed(view)[..., :5]
+
+    crops = torch.rand(2, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.normalize(coma.Eigenface().fit(few.train)(crops)[:, :5])
+    torch.testing.assert_close(Shorter().fit(few.train)(crops), expected, atol=1e-4, rtol=0)
+
+
+def test_a_subclass_that_holds_a_network_says_so():
+    model = ByView()
+    assert not model.wraps_network
+    model.parts_of_it = torch.nn.ModuleList([coma.Embedder(torch.nn.Flatten())])
+    assert model.wraps_network
+
+
 def test_a_subclass_loads_as_itself_or_is_not_saved(few, tmp_path):
     for model in (Louder(), coma.Recrop(Louder())):
         with pytest.raises(coma.InputError, match="Louder is your own class"):

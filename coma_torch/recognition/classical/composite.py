@@ -1,27 +1,37 @@
-"""Ban et al.'s recognizer, reconstructed from the three sentences that describe it."""
+"""Ban et al.'s recognizer, reconstructed from the three sentences that describe it (section III.2).
+
+They give no numbers, so those here are ours.
+"""
 
 import math
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.templates import TEMPLATES
 from coma_torch.geometry.view import View
-from coma_torch.ops.normalise import standardise_, unit_length
-from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions, project
+from coma_torch.ops.normalise import unit_length
+from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions
 from coma_torch.ops.svm import nonnegative_svm
 from coma_torch.recognition.base import TrainableRecognizer
+from coma_torch.recognition.classical.differentiable import projected, standardised
+from coma_torch.recognition.classical.edges import ORIENTATIONS, edge_distribution
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.devices import download
 from coma_torch.runtime.distributed import all_gather
 from coma_torch.runtime.errors import require
 
-_BANDS = ((0, 45), (5, 23), (18, 45))  # rows of the mugshot: the whole face, the eyes, the nose and mouth
-_ORIENTATIONS, _CELL = 8, 5
-_MOST_FACES = 2000  # whose pairs train the SVM
+# Rows of the mugshot, whose eyes are in row 15: the whole face, the eyes, and the nose and mouth. Chosen by trial.
+_BANDS = (slice(0, 45), slice(5, 23), slice(18, 45))
+_DESCRIPTIONS = len(_BANDS) + 1  # and the edges
+_SHRINKAGE = 0.1  # of the covariance within a person; a round number
+
+# Round numbers that bound the SVM's time and memory.
+_SVM_FACES = 2000  # about how many faces it learns from, taken person by person
+_MOST_SVM_FACES = 2 * _SVM_FACES  # where those people have more images than most
+_MOST_SVM_PAIRS = 50_000  # of one person, and as many of two
 
 
 class Composite(TrainableRecognizer):
@@ -37,6 +47,7 @@ class Composite(TrainableRecognizer):
 
     kind = "composite"
     fit_passes = 3
+    gives_unit_features = True
     directions: Tensor
     bias: Tensor
     whitening: Tensor
@@ -44,99 +55,135 @@ class Composite(TrainableRecognizer):
 
     def __init__(self, components: int = 100) -> None:
         super().__init__()
-        self.template, self.components = TEMPLATES["ban"], components
-        for name in ("directions", "bias", "whitening", "weights"):
-            self.register_buffer(name, torch.empty(0))
+        self.template = TEMPLATES["ban"]
+        self.components = components
+        self.register_buffer("directions", torch.empty(0))  # (D, F), the four PCAs side by side
+        self.register_buffer("bias", torch.empty(0))  # (4, D) takes away the training means
+        self.register_buffer("whitening", torch.empty(0))  # (4, D, D)
+        self.register_buffer("weights", torch.empty(0))  # (8,) of the similarities
 
     @property
     def crop_bytes(self) -> int:
-        return _ORIENTATIONS * super().crop_bytes
+        return ORIENTATIONS * super().crop_bytes
 
-    def _describe(self, view: View) -> list[Tensor]:
-        crops = view.crop(self.template, 1).flatten(0, 1)
-        bands = [crops[:, 0, top:bottom].flatten(1).clone() for top, bottom in _BANDS]
-        return [standardise_(part) for part in (*bands, edge_distribution(crops))]
+    def forward(self, crops: Tensor) -> Tensor:
+        vectors = self._unit_vectors(self.prepare_crops(crops))
+        weighted = vectors * self.weights.sqrt()[:, None]
+        return unit_length(weighted.flatten(1))  # the weights sum to one, but a file may hold them rounded
 
-    def _components(self, view: View) -> Tensor:
-        """(S N, 4, D)."""
-        parts = self._describe(view)
-        directions = self.directions.split([part.shape[1] for part in parts], 1)
-        return torch.stack([project(*each) for each in zip(parts, directions, self.bias, strict=True)], 1)
+    def _components(self, crops: Tensor) -> Tensor:
+        """(B, 4, D): the principal components of each description."""
+        descriptions = _describe(crops)
+        lengths = [description.shape[1] for description in descriptions]
+        pcas = self.directions.split(lengths, 1)
+        components = []
+        for description, directions, bias in zip(descriptions, pcas, self.bias, strict=True):
+            components.append(projected(description, directions, bias))
+        return torch.stack(components, 1)
 
-    def _measures(self, view: View) -> Tensor:
-        """(S N, 8, D): unit vectors whose dot products are the eight similarities."""
-        plain = self._components(view)
-        return unit_length(torch.cat([plain, (plain.transpose(0, 1) @ self.whitening.mT).transpose(0, 1)], 1))
+    def _unit_vectors(self, crops: Tensor) -> Tensor:
+        """(B, 8, D): the vectors whose dot products are the eight similarities."""
+        plain = self._components(crops)
+        whitened = (plain.transpose(0, 1) @ self.whitening.mT).transpose(0, 1)
+        return unit_length(torch.cat([plain, whitened], 1))
 
-    def embed(self, view: View) -> Tensor:
-        self.require_fitted()
-        return (self._measures(view) * self.weights.sqrt()[:, None]).flatten(1).unflatten(0, view.shape)
+    def _crops(self, view: View) -> Tensor:
+        return view.crop(self.template, 1).flatten(0, 1)
 
     def passes(self, faces: Faces) -> Iterator[Pass]:
         faces.require_identities("training")
         require(len(faces.people) >= 2, f"{faces.origins[0]}: composite needs two people or more to train on.")
-        principals = [StreamingPCA(len(faces), self.device) for _ in range(len(_BANDS) + 1)]
+        yield from self._fit_pcas(faces)
+        yield from self._fit_whitening(faces)
+        yield from self._fit_weights(faces)
+        self.remember(faces)
+
+    def _fit_pcas(self, faces: Faces) -> Iterator[Pass]:
+        pcas = [StreamingPCA(len(faces), self.device) for _ in range(_DESCRIPTIONS)]
 
         def accumulate(view: View, _: Tensor) -> None:
-            for principal, part in zip(principals, self._describe(view), strict=True):
-                principal.update(part)
+            for pca, description in zip(pcas, _describe(self._crops(view)), strict=True):
+                pca.update(description)
 
-        def solve() -> None:
-            solved = [principal.solve(self.components) for principal in principals]
-            count = min(len(variances) for _, _, variances in solved)
-            require(count, f"{faces.origins[0]}: all training faces look the same, so composite can learn nothing.")
-            self.directions = torch.cat([d[:count] for _, d, _ in solved], 1).float().to(self.device)
-            self.bias = torch.stack([-d[:count] @ mean for mean, d, _ in solved]).float().to(self.device)
+        yield accumulate
 
-        yield Pass(accumulate, solve)
+        solved = [pca.solve(self.components) for pca in pcas]
+        count = min(len(directions) for _, directions, _ in solved)
+        require(count, f"{faces.origins[0]}: all training faces look the same, so composite can learn nothing.")
+        kept = []
+        biases = []
+        for mean, directions, _ in solved:
+            kept.append(directions[:count])
+            biases.append(-directions[:count] @ mean)
+        self.directions = torch.cat(kept, 1).float().to(self.device)
+        self.bias = torch.stack(biases).float().to(self.device)
 
-        count = self.bias.shape[1]
-        scatters = [StreamingScatter(len(faces.people), count, self.device) for _ in principals]
+    def _fit_whitening(self, faces: Faces) -> Iterator[Pass]:
+        _, count = self.bias.shape
+        scatters = [StreamingScatter(len(faces.people), count, self.device) for _ in range(_DESCRIPTIONS)]
 
-        def spread(view: View, labels: Tensor) -> None:
-            for scatter, components in zip(scatters, self._components(view).unbind(1), strict=True):
+        def accumulate(view: View, labels: Tensor) -> None:
+            by_description = self._components(self._crops(view)).unbind(1)
+            for scatter, components in zip(scatters, by_description, strict=True):
                 scatter.update(components[None], labels)
 
-        def whiten() -> None:
-            self.whitening = (
-                torch.stack([fisher_directions(*s.matrices(), count, 0.1) for s in scatters]).float().to(self.device)
-            )
+        yield accumulate
 
-        yield Pass(spread, whiten)
+        whitening = []
+        for scatter in scatters:
+            within, between = scatter.matrices()
+            whitening.append(fisher_directions(within, between, count, _SHRINKAGE))
+        self.whitening = torch.stack(whitening).float().to(self.device)
 
-        kept: list[tuple[Tensor, Tensor]] = []
-        people = max(2, len(faces.people) * _MOST_FACES // len(faces))
+    def _fit_weights(self, faces: Faces) -> Iterator[Pass]:
+        people = max(2, len(faces.people) * _SVM_FACES // len(faces))
+        kept_vectors: list[Tensor] = []
+        kept_labels: list[Tensor] = []
 
         def collect(view: View, labels: Tensor) -> None:
-            measures, labels = download(self._measures(view), labels)
-            kept.append((measures[labels < people], labels[labels < people]))
+            vectors, labels = download(self._unit_vectors(self._crops(view)), labels)
+            is_kept = labels < people
+            kept_vectors.append(vectors[is_kept])
+            kept_labels.append(labels[is_kept])
 
-        def judge() -> None:
-            measures, labels = map(torch.cat, zip(*all_gather(kept), strict=True))
-            rows = slice(None, None, -(-len(labels) // (2 * _MOST_FACES)))
-            self.weights = _svm_weights(measures[rows], labels[rows]).to(self.device)
-            self.remember(faces)
+        yield collect
 
-        yield Pass(collect, judge)
-
-
-def edge_distribution(crops: Tensor) -> Tensor:
-    """(B, 1, H, W) -> (B, F): the square root of the gradient's strength in each orientation and 5x5 cell."""
-    padded = F.pad(crops, [1] * 4, mode="replicate")
-    dx, dy = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    angles = torch.arange(_ORIENTATIONS, device=crops.device)[:, None, None] * (2 * math.pi / _ORIENTATIONS)
-    along = (dx * angles.cos()).addcmul_(dy, angles.sin()).relu_()
-    return F.avg_pool2d(along.square_().div_(torch.hypot(dx, dy) + 1e-6), _CELL).sqrt_().flatten(1)
+        vectors = _thinned(torch.cat(all_gather(kept_vectors)), _MOST_SVM_FACES)
+        labels = _thinned(torch.cat(all_gather(kept_labels)), _MOST_SVM_FACES)
+        self.weights = _svm_weights(vectors, labels).to(self.device)
 
 
-def _svm_weights(measures: Tensor, labels: Tensor) -> Tensor:
-    """(8,) weights that sum to one. They are equal if nobody has two images."""
+def _describe(crops: Tensor) -> list[Tensor]:
+    """The four (B, F) descriptions of (B, 1, H, W) crops, each centred and of unit length."""
+    descriptions = [crops[:, 0, rows].flatten(1).clone() for rows in _BANDS]
+    descriptions.append(edge_distribution(crops))
+    return [standardised(description) for description in descriptions]
+
+
+def _thinned(rows: Tensor, most: int) -> Tensor:
+    """At most so many of the rows, evenly spaced."""
+    step = math.ceil(len(rows) / most)
+    return rows[::step]
+
+
+def _svm_weights(vectors: Tensor, labels: Tensor) -> Tensor:
+    """(8,) weights that sum to one, from (N, 8, D) unit vectors. They are equal if nobody has two images."""
+    _, count, _ = vectors.shape
+    equal_weights = torch.full((count,), 1 / count)
     first, second = torch.triu_indices(len(labels), len(labels), 1)
-    same = labels[first] == labels[second]
-    equal = torch.full((measures.shape[1],), 1 / measures.shape[1])
-    if not same.any():
-        return equal
-    chosen = torch.cat([rows[:: -(-len(rows) // 50_000)] for rows in (same.nonzero()[:, 0], (~same).nonzero()[:, 0])])
-    similarities = torch.stack([(m @ m.T)[first[chosen], second[chosen]] for m in measures.unbind(1)], 1)
-    weights, _ = nonnegative_svm(similarities.double(), same[chosen])
-    return (weights / weights.sum()).float() if weights.any() else equal
+    is_same = labels[first] == labels[second]
+    if not is_same.any():
+        return equal_weights
+
+    intra_person = _thinned(is_same.nonzero()[:, 0], _MOST_SVM_PAIRS)
+    extra_person = _thinned((~is_same).nonzero()[:, 0], _MOST_SVM_PAIRS)
+    pairs = torch.cat([intra_person, extra_person])
+    similarities = []
+    for of_one_kind in vectors.unbind(1):
+        cosines = of_one_kind @ of_one_kind.T
+        similarities.append(cosines[first[pairs], second[pairs]])
+
+    weights, _ = nonnegative_svm(torch.stack(similarities, 1).double(), is_same[pairs])
+    if not weights.any():
+        return equal_weights
+    return (weights / weights.sum()).float()

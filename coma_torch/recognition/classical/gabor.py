@@ -1,24 +1,35 @@
-"""Invariant features: Gabor magnitudes under E-Fisherface."""
+"""Invariant features: Gabor magnitudes under E-Fisherface.
+
+Shan et al. name this family of remedies and give no recipe. The numbers here were chosen by trial, on LFW and ORL.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from coma_torch.data.degradations.distance import blur_at_width
 from coma_torch.data.faces import Faces
-from coma_torch.geometry.offsets import star_offsets
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import View
-from coma_torch.ops.gabor import gabor_energy, gabor_filters
-from coma_torch.ops.normalise import standardise_
-from coma_torch.recognition.classical.subspace import Discriminant
+from coma_torch.ops.gabor import gabor_filters
+from coma_torch.recognition.classical.differentiable import gabor_energy, square_root, standardised
+from coma_torch.recognition.classical.subspace import SHRINKAGE, Discriminant, as_marked_and_star
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.batching import chunk_length
 from coma_torch.runtime.errors import require
 
 TEMPLATE = Template(48, 60, ((11.5, 24), (35.5, 24)))
+
+_SAMPLE_SPACING = 4  # between the places where the filters are read, in pixels of TEMPLATE
+_CONTRAST_FLOOR = 0.5  # of a crop's mean magnitude; it keeps the noise of smooth areas from being amplified
+_FEW_IMAGES = 4  # per person; from fewer, LDA cannot learn pose and lighting
+
+_EPSILON = 1e-9  # keeps a flat crop from dividing zero by zero
+_FILTERING_COPIES = 20  # of `crop_bytes`: a round allowance that keeps the filters' temporaries in the cache
+_MOST_ANGLES = 32  # round limits, since a stored file supplies these arguments
+_MOST_WAVELENGTHS = 16
 
 
 class Gabor(Discriminant):
@@ -52,49 +63,75 @@ class Gabor(Discriminant):
         template: Template | str = TEMPLATE,
         components: int | None = None,
         discriminants: int | None = None,
-        shrinkage: float = 0.05,
-        offsets: Any = None,
+        shrinkage: float = SHRINKAGE,
+        offsets: Tensor | ArrayLike | None = None,
         widths: Sequence[float] = (),
         wavelengths: Sequence[float] = (4, 7, 12),
         angles: int = 8,
         symmetric: bool | None = None,
     ) -> None:
-        offsets = torch.cat([torch.zeros(1, 2, 2), star_offsets(1.5)]) if offsets is None else offsets
+        if offsets is None:
+            offsets = as_marked_and_star(1.5)
         super().__init__(template, components, discriminants, shrinkage, offsets)
+        angles_are_valid = 0 < angles <= _MOST_ANGLES and angles % 2 == 0
         require(
-            0 < angles <= 32 and angles % 2 == 0 and 0 < len(wavelengths) <= 16,
-            "Give 1 to 16 wavelengths and an even number of angles.",
+            angles_are_valid and 0 < len(wavelengths) <= _MOST_WAVELENGTHS,
+            f"Give 1 to {_MOST_WAVELENGTHS} wavelengths and an even number of angles.",
         )
-        self.widths, self.wavelengths, self.angles = list(widths), list(wavelengths), angles
+        self.widths = list(widths)
+        self.wavelengths = list(wavelengths)
+        self.angles = angles
         self.symmetric = symmetric
         self.mirrored = bool(symmetric)  # as the last fit chose
-        scale = self.template.eye_distance / 24
-        for name, side in (("along_x", self.template.width), ("along_y", self.template.height)):
-            filters = gabor_filters(
-                side, max(1, round(side / scale / 4)), [w * scale for w in wavelengths], angles, name == "along_x"
-            )
-            self.register_buffer(name, filters, persistent=False)
+        self.register_buffer("along_x", self._filters(self.template.width, along_x=True), persistent=False)
+        self.register_buffer("along_y", self._filters(self.template.height, along_x=False), persistent=False)
+
+    def _filters(self, side: int, along_x: bool) -> Tensor:
+        """One factor of the separable filters, scaled to this template's eye distance."""
+        scale = self.template.eye_distance / TEMPLATE.eye_distance
+        samples = max(1, round(side / scale / _SAMPLE_SPACING))
+        wavelengths_px = [wavelength * scale for wavelength in self.wavelengths]
+        return gabor_filters(side, samples, wavelengths_px, self.angles, along_x)
 
     @property
     def crop_bytes(self) -> int:
-        return 2 * self.along_x[..., 0].numel() * self.along_y.shape[1] + super().crop_bytes
+        pairs, rows_x, _ = self.along_x.shape
+        _, rows_y, _ = self.along_y.shape
+        magnitudes = pairs * rows_x * rows_y // 2  # four real products give the magnitudes of two filters
+        return torch.float32.itemsize * magnitudes + super().crop_bytes
 
     def passes(self, faces: Faces) -> Iterator[Pass]:
-        self.mirrored = len(faces) < 4 * len(faces.people) if self.symmetric is None else self.symmetric
+        if self.symmetric is None:
+            self.mirrored = len(faces) < _FEW_IMAGES * len(faces.people)
+        else:
+            self.mirrored = self.symmetric
         return super().passes(faces)
-
-    def describe(self, view: View) -> Tensor:
-        crops = standardise_(view.crop(self.template, 1).flatten(2)).view(-1, *self.template.size)
-        parts = []
-        for part in crops.split(chunk_length(20 * self.crop_bytes, self.device)):
-            magnitude = gabor_energy(part, self.along_x, self.along_y).sqrt_()
-            local = magnitude.mean(1, keepdim=True)
-            magnitude /= local + (0.5 * local.mean((2, 3), keepdim=True) + 1e-9)
-            rising, falling = magnitude.sqrt_().chunk(2, 1)  # a mirror swaps these two halves
-            parts.append(standardise_((rising + falling.flip(2) if self.mirrored else magnitude).flatten(1)))
-        return torch.cat(parts).unflatten(0, view.shape)
 
     def virtual_samples(self, view: View) -> Iterator[View]:
         yield from super().virtual_samples(view)
         for width in self.widths:
             yield view.blurred(blur_at_width(width))
+
+    def describe(self, view: View) -> Tensor:
+        """(S, N, F): the scaled magnitudes, centred and of unit length."""
+        pixels = view.crop(self.template, 1).flatten(0, 1).flatten(1)
+        length = chunk_length(_FILTERING_COPIES * self.crop_bytes, self.device)
+        descriptions = [self._describe_rows(rows) for rows in standardised(pixels).split(length)]
+        return torch.cat(descriptions).unflatten(0, view.shape)
+
+    def describe_crops(self, crops: Tensor) -> Tensor:
+        pixels = crops.flatten(1).clone()
+        return self._describe_rows(standardised(pixels))
+
+    def _describe_rows(self, rows: Tensor) -> Tensor:
+        """(B, H W) standardised crops -> (B, F)."""
+        crops = rows.unflatten(1, self.template.size)
+        magnitudes = square_root(gabor_energy(crops, self.along_x, self.along_y))
+        local_contrast = magnitudes.mean(1, keepdim=True)
+        floor = _CONTRAST_FLOOR * local_contrast.mean((2, 3), keepdim=True) + _EPSILON
+        magnitudes /= local_contrast + floor
+        compressed = square_root(magnitudes)
+        if self.mirrored:
+            rising, falling = compressed.chunk(2, 1)  # a mirror swaps these two halves, and reverses x
+            compressed = rising + falling.flip(2)
+        return standardised(compressed.flatten(1))

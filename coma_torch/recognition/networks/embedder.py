@@ -1,19 +1,16 @@
 """Any network or function as a recognizer."""
 
-import itertools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from coma_torch.geometry.pixels import as_float
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View
 from coma_torch.ops.normalise import unit_length
 from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.networks.calling import as_embeddings, device_of, evaluating
 from coma_torch.recognition.networks.drawn_faces import drawn_faces
 from coma_torch.runtime.batching import NETWORK_CROPS
 from coma_torch.runtime.devices import full_precision, upload
@@ -23,34 +20,11 @@ from coma_torch.runtime.files import PathLike
 COLOURS = ("rgb", "bgr", "grey")
 
 
-@contextmanager
-def evaluating(function: object) -> Iterator[None]:
-    """Run the function's modules in evaluation mode, then give each its own mode back.
-
-    A plain function may call modules that we cannot see, so those are caught as they are called.
-    """
-    owner, thread = getattr(function, "__self__", function), threading.get_ident()
-    training: list[nn.Module] = []
-
-    def switch(module: nn.Module, *_: object) -> None:
-        if module.training and threading.get_ident() == thread:
-            module.training = False
-            training.append(module)
-
-    hook = None if isinstance(owner, nn.Module) else nn.modules.module.register_module_forward_pre_hook(switch)
-    try:
-        for part in owner.modules() if isinstance(owner, nn.Module) else ():
-            switch(part)
-        yield
-    finally:
-        if hook:
-            hook.remove()
-        for part in training:
-            part.training = True
-
-
 class Embedder(Recognizer):
     """Compares the outputs of the user's function by cosine. It computes where that function's weights are.
+
+    `model(crops)` includes the mask, the order of the colours and the value range. It is differentiable in the crops
+    and in the function's weights if the function is, which an ONNX file is not.
 
     Args:
         fn: (B, C, H, W) float32 crops -> (B, D), as a tensor or an array. A module runs in evaluation mode.
@@ -60,9 +34,19 @@ class Embedder(Recognizer):
         batch_size: Crops per call. By default 64 on the CPU and 512 elsewhere.
         fixed_batch: Pad the last call, for a model that takes exactly `batch_size`.
         name: The label in tables.
+
+    Example:
+        >>> import torch
+        >>> import coma_torch as coma
+        >>> network = torch.nn.Sequential(torch.nn.Conv2d(3, 1, 16, stride=16), torch.nn.Flatten())
+        >>> model = coma.Embedder(network, "arcface", value_range=(-1, 1))
+        >>> features = model(torch.randint(256, (2, 3, 112, 112), dtype=torch.uint8))
+        >>> features.shape, features.requires_grad
+        (torch.Size([2, 49]), True)
     """
 
     kind = "embedder"
+    gives_unit_features = True
 
     def __init__(
         self,
@@ -78,32 +62,37 @@ class Embedder(Recognizer):
         colour = colour.lower().replace("gray", "grey")
         require(callable(fn), f"An Embedder needs a function or a module, not a {type(fn).__name__}.")
         require(colour in COLOURS, f"The colour is {colour!r}. Give one of {', '.join(COLOURS)}.")
-        require((batch_size is None and not fixed_batch) or (batch_size or 0) >= 1, "batch_size must be 1 or more.")
+        if fixed_batch or batch_size is not None:
+            require(batch_size is not None and batch_size >= 1, "batch_size must be 1 or more.")
         require(
             len(value_range) == 2 and value_range[0] != value_range[1], "value_range is the values of black and white."
         )
-        owner = getattr(fn, "__self__", fn)
-        if (
-            isinstance(owner, nn.Module)
-            and (weight := next(itertools.chain(owner.parameters(), owner.buffers()), None)) is not None
-        ):
-            self.to(weight.device)
-        self.external, self.template, self.colour, self.value_range = (
-            fn,
-            as_template(template),
-            colour,
-            tuple(value_range),
-        )
-        self.channels, self.batch_size, self.fixed_batch = 1 if colour == "grey" else 3, batch_size, fixed_batch
-        self._name = name or getattr(fn, "__name__", type(fn).__name__).strip("<>")
+        device = device_of(fn)
+        if device is not None:
+            self.to(device)
+        self.external = fn  # a model's files leave out whatever is kept under this name
+        self.template = as_template(template)
+        self.colour = colour
+        self.channels = 1 if colour == "grey" else 3
+        self.value_range = tuple(value_range)
+        self.batch_size = batch_size
+        self.fixed_batch = fixed_batch
+        if not name:
+            name = getattr(fn, "__name__", type(fn).__name__).strip("<>")
+        self._name = name
 
     @property
     def name(self) -> str:
         return self._name
 
     @property
+    def wraps_network(self) -> bool:
+        return True
+
+    @property
     def notes(self) -> tuple[str, ...]:
-        size, (black, white) = f"{self.template.width}x{self.template.height}", self.value_range
+        size = f"{self.template.width}x{self.template.height}"
+        black, white = self.value_range
         return (f"{self.name} was given {size} {self.colour.upper()} crops with values in {black:g}..{white:g}.",)
 
     def arguments(self) -> dict[str, Any]:
@@ -115,6 +104,7 @@ class Embedder(Recognizer):
         return self
 
     def save(self, path: PathLike, half: bool = False) -> None:
+        """Always refuses: an Embedder holds nothing but the user's own model."""
         raise InputError(
             "An Embedder holds only your own model, and our files hold no code. Export that model instead."
         )
@@ -123,61 +113,89 @@ class Embedder(Recognizer):
         """Any Embedder can be part of a saved model, since the user gives it again."""
 
     def with_input(self, template: Template, colour: str, value_range: Sequence[float]) -> "Embedder":
-        """The same network with that input."""
+        """The same network with another input.
+
+        Args:
+            template: As the constructor takes it, and so are `colour` and `value_range`.
+
+        Returns:
+            A new `Embedder` that shares the network, or this one if nothing changes.
+        """
         black, white = value_range
-        if (template, colour, (black, white)) == (self.template, self.colour, self.value_range):
+        value_range = (black, white)
+        if template == self.template and colour == self.colour and value_range == self.value_range:
             return self
-        changed = Embedder(
-            self.external, template, colour, (black, white), self.batch_size, self.fixed_batch, self.name
-        )
+        changed = Embedder(self.external, template, colour, value_range, self.batch_size, self.fixed_batch, self.name)
         return changed.to(self.device)
 
     @torch.no_grad()
     def signature(self) -> Tensor:
-        """Its features of eight drawn faces, which tell this network from any other."""
-        crops = as_float(upload(drawn_faces(self.template), self.device), self.channels)
+        """Its (8, D) features of eight drawn faces, which tell this network from any other."""
+        crops = upload(drawn_faces(self.template), self.device)
         with full_precision(self.device):
-            return self._features(crops)
+            features = self(crops)
+        self._require_finite(features)
+        return features
 
     def embed(self, view: View) -> Tensor:
-        return self._features(view.crop(self.template, self.channels).flatten(0, 1)).unflatten(0, view.shape)
+        features = super().embed(view)
+        self._require_finite(features)
+        return features
 
-    def _features(self, crops: Tensor) -> Tensor:
-        crops = crops * upload(self.template.mask, crops.device) if self.template.masked else crops
-        crops = crops.flip(1) if self.colour == "bgr" else crops
-        if (span := self.value_range) != (0, 1):
-            crops = crops * (span[1] - span[0]) + span[0]
+    def forward(self, crops: Tensor) -> Tensor:
+        inputs = self._network_input(self.prepare_crops(crops))
         with evaluating(self.external):
-            length = self.batch_size or NETWORK_CROPS.on(self.device)
-            parts = [self._call(batch, length) for batch in crops.split(length)]
-        require(len({part.shape[1] for part in parts}) == 1, f"{self.name} returned embeddings of different lengths.")
-        features = torch.cat(parts)
-        require(features.isfinite().all(), f"{self.name} returned NaN or infinity. Check its value range and weights.")
-        return unit_length(features)
+            outputs = [self._call(batch) for batch in self._batches(inputs)]
+        lengths = {output.shape[1] for output in outputs}
+        require(len(lengths) == 1, f"{self.name} returned embeddings of different lengths.")
+        return unit_length(torch.cat(outputs))
 
-    def _call(self, crops: Tensor, length: int) -> Tensor:
-        count = len(crops)
-        if self.fixed_batch and count < length:
-            crops = torch.cat([crops, crops[-1:].expand(length - count, -1, -1, -1)])
-        weight = next(self.parameters(), crops)
+    def _require_finite(self, features: Tensor) -> None:
+        """This waits for the device and cannot be traced, so `forward` leaves it to its callers."""
+        require(features.isfinite().all(), f"{self.name} returned NaN or infinity. Check its value range and weights.")
+
+    def _network_input(self, crops: Tensor) -> Tensor:
+        if self.template.masked:
+            crops = crops * upload(self.template.mask, crops.device)
+        if self.colour == "bgr":
+            crops = crops.flip(1)
+        if self.value_range != (0, 1):
+            black, white = self.value_range
+            crops = crops * (white - black) + black
+        return crops
+
+    def _batches(self, inputs: Tensor) -> Sequence[Tensor]:
+        if torch.compiler.is_exporting() and not self.fixed_batch:
+            return [inputs]  # splitting would tie the exported program to the example's number of crops
+        if self.batch_size is None:
+            return inputs.split(NETWORK_CROPS.on(self.device))
+        return inputs.split(self.batch_size)
+
+    def _call(self, batch: Tensor) -> Tensor:
+        """The network's (B, D) float32 output, on the batch's device."""
+        count = batch.shape[0]  # `len` would fix it in an exported program
+        batch = self._padded(batch)
+        # Both copies are needed: a network may work in place on its input, or reuse the memory of its output.
+        own_copy = batch.to(self._input_dtype(), memory_format=torch.contiguous_format, copy=True)
         try:
-            output = self.external(crops.to(weight.dtype if weight.is_floating_point() else crops.dtype).contiguous())
+            output = self.external(own_copy)
         except Exception as error:  # whatever the user's code raises
             raise InputError(
-                f"{self.name} failed on a batch of shape {tuple(crops.shape)}. Check that its template and colour "
+                f"{self.name} failed on a batch of shape {tuple(batch.shape)}. Check that its template and colour "
                 f"give the input size that it expects. It said: {type(error).__name__}: {error}"
             ) from error
-        output = (
-            output[0]
-            if isinstance(output, tuple | list) and len(output) == 1 and getattr(output[0], "ndim", 0) > 1
-            else output
-        )
-        require(
-            hasattr(output, "shape"), f"{self.name} returned a {type(output).__name__}, not one (B, D) tensor or array."
-        )
-        features = torch.as_tensor(output)
-        require(
-            features.ndim >= 2 and len(features) == len(crops) and features.shape[1] == features[0].numel() > 1,
-            f"{self.name} returned the shape {tuple(features.shape)} for {len(crops)} crops, not ({len(crops)}, D).",
-        )
-        return features[:count].flatten(1).to(crops.device, torch.float32, copy=True)
+        embeddings = as_embeddings(output, batch.shape[0], self.name)
+        return embeddings[:count].to(batch.device, torch.float32, copy=True)
+
+    def _padded(self, batch: Tensor) -> Tensor:
+        """Repeat the last crop, if the network takes exactly `batch_size`."""
+        if not self.fixed_batch or self.batch_size is None or len(batch) == self.batch_size:
+            return batch
+        padding = batch[-1:].expand(self.batch_size - len(batch), -1, -1, -1)
+        return torch.cat([batch, padding])
+
+    def _input_dtype(self) -> torch.dtype:
+        weight = next(self.parameters(), None)
+        if weight is not None and weight.is_floating_point():
+            return weight.dtype
+        return torch.float32
