@@ -31,7 +31,7 @@ MAKERS = {
 FORWARD_MAKERS = MAKERS | {
     "mirrored gabor": lambda: coma.Gabor(symmetric=True),
     "gabor+head": lambda: coma.LinearHead(coma.load_recognizer("gabor")),
-    "network": lambda: coma.Embedder(network(), colour="bgr", value_range=(-1, 1), batch_size=2),
+    "network": lambda: coma.Embedder(network(), colour="bgr", value_range=(-1, 1), batch_size=2, fixed_batch=True),
     "network+head": lambda: coma.LinearHead(coma.Embedder(network())),
     "masked, in place": lambda: coma.Embedder(lambda x: x.sub_(0.5).flatten(1)[:, ::7], "shan", "grey"),
     "in place": lambda: coma.Embedder(lambda x: x.sub_(0.5).flatten(1)[:, ::7], "ban", "grey"),
@@ -87,6 +87,7 @@ def test_forward_equals_embed_whatever_the_batch(fitted, few):
     torch.testing.assert_close(features.norm(dim=1), features.new_ones(5))
     torch.testing.assert_close(features, fitted.embed(view_for(fitted, few.gallery[:5]))[0], atol=1e-3, rtol=0)
     torch.testing.assert_close(fitted(crops[2:3]), features[2:3], atol=1e-4, rtol=0)
+    assert fitted(crops[:0]).shape == features[:0].shape
     torch.testing.assert_close(fitted(crops.requires_grad_()), features, atol=1e-4, rtol=0)
 
 

@@ -39,7 +39,7 @@ class Recognizer(Model):
         template: The layout of its crops. A name becomes that `Template`.
         channels: Of its crops: 1 for grey, 3 for RGB.
         fit_passes: How many passes over the training faces `fit` makes.
-        gives_unit_features: Whether `embed` and `forward` already give float32 features of unit length. A subclass
+        gives_unit_features: Whether `embed` and `forward` already give features of unit length. A subclass
             that overrides either does not inherit this.
 
     Example:
@@ -114,8 +114,11 @@ class Recognizer(Model):
             (B, D) features of unit length, differentiable in the crops.
         """
         self._require_implementation()
-        view = view_of_crops(self.prepare_crops(crops), self.template)
-        return self.unit_features(view)[0]
+        crops = self.prepare_crops(crops)
+        if not len(crops):  # a view needs a face, and only its features can tell D
+            blank = crops.new_zeros(1, *crops.shape[1:])
+            return self.unit_features(view_of_crops(blank, self.template))[0, :0]
+        return self.unit_features(view_of_crops(crops, self.template))[0]
 
     def embed(self, view: View) -> Tensor:
         """The features of the faces in a view.
@@ -149,9 +152,8 @@ class Recognizer(Model):
 
     def to_unit_length(self, features: Tensor) -> Tensor:
         """The (..., D) features that its `embed` or `forward` gave, as float32 of unit length."""
-        if self.gives_unit_features:
-            return features
-        return unit_length(features.float())
+        features = features.float()
+        return features if self.gives_unit_features else unit_length(features)
 
     def unit_features(self, view: View) -> Tensor:
         """The (S, N, D) features that `embed` gives for a view, checked and scaled to unit length."""

@@ -48,15 +48,15 @@ def gabor_energy(crops: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
 
     A filter is the product of a complex factor along x and one along y. Its mirror image conjugates the second.
     """
-    _, height, width = crops.shape
+    count, height, width = crops.shape
     pairs = len(along_x)
     across = along_x.shape[1] // 2
     down = along_y.shape[1] // 2
 
     filtered_rows = along_x.flatten(0, 1) @ crops.reshape(-1, width).T
-    filtered_rows = filtered_rows.view(pairs, -1, height)
+    filtered_rows = filtered_rows.view(pairs, 2 * across * count, height)
     cos_y, sin_y = along_y.split(down, 1)
-    layout = (pairs, 2, across, -1, down)
+    layout = (pairs, 2, across, count, down)
     cos_cos, sin_cos = (filtered_rows @ cos_y.mT).view(layout).unbind(1)
     cos_sin, sin_sin = (filtered_rows @ sin_y.mT).view(layout).unbind(1)
 

@@ -188,10 +188,11 @@ class Embedder(Recognizer):
         return embeddings[:count].to(batch.device, torch.float32, copy=True)
 
     def _padded(self, batch: Tensor) -> Tensor:
-        """Repeat the last crop, if the network takes exactly `batch_size`."""
+        """Fill the batch up, if the network takes exactly `batch_size`."""
         if not self.fixed_batch or self.batch_size is None or len(batch) == self.batch_size:
             return batch
-        padding = batch[-1:].expand(self.batch_size - len(batch), -1, -1, -1)
+        filler = batch[-1:] if len(batch) else batch.new_zeros(1, *batch.shape[1:])
+        padding = filler.expand(self.batch_size - len(batch), -1, -1, -1)
         return torch.cat([batch, padding])
 
     def _input_dtype(self) -> torch.dtype:
