@@ -1,4 +1,8 @@
-"""Gabor magnitudes on a coarse grid, as two matrix products."""
+"""Gabor magnitudes on a coarse grid, as two matrix products.
+
+A Gabor filter with a round envelope is separable: exp(i (u x + v y)) = exp(i u x) exp(i v y). The filters at the angles
+a and -a are mirror images, and share both factors.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,38 +10,68 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+_LEAST_TAP = 1e-6  # a round number; smaller taps become zero, since denormal numbers would slow every product
+
 
 def gabor_filters(side: int, samples: int, wavelengths: Sequence[float], angles: int, along_x: bool) -> Tensor:
-    """(pairs, 2 samples, side): the cosine rows, then the sine rows, of one factor of the separable filters.
+    """One factor of the separable filters. The envelope's sigma is half a wavelength.
 
-    The angles (k + 1/2) pi / angles come in mirror pairs that share both factors. The crop is reflected at
-    its border, and the envelope's sigma is half a wavelength.
+    Args:
+        side: The crop's width or height. The crop is reflected at its border.
+        samples: At how many evenly spaced places along that side the filters are applied.
+        wavelengths: In pixels.
+        angles: An even number. The angles are (k + 1/2) pi / angles.
+        along_x: Whether this is the factor along x, or that along y.
+
+    Returns:
+        (pairs, 2 samples, side): for each wavelength and mirror pair of angles, the cosine rows, then the sine rows.
     """
-    pixels = torch.arange(-side, 2 * side)
-    reflected = torch.where(pixels < 0, -1 - pixels, torch.where(pixels >= side, 2 * side - 1 - pixels, pixels))
-    distance = pixels - ((torch.arange(samples) + 0.5) * side / samples - 0.5)[:, None]
+    positions = torch.arange(-side, 2 * side)  # the crop, and its reflection on each side
+    centres = (torch.arange(samples) + 0.5) * side / samples - 0.5
+    distance = positions - centres[:, None]
     factors = []
     for wavelength in wavelengths:
         envelope = torch.softmax(-2 * (distance / wavelength) ** 2, 1)
         for k in range(angles // 2):
             angle = (k + 0.5) * math.pi / angles
-            phase = distance * (2 * math.pi / wavelength * (math.cos(angle) if along_x else math.sin(angle)))
+            direction = math.cos(angle) if along_x else math.sin(angle)
+            phase = distance * (2 * math.pi / wavelength * direction)
             factors.append(torch.cat([envelope * phase.cos(), envelope * phase.sin()]))
-    rows = torch.stack(factors)
-    rows = torch.where(rows.abs() > 1e-6, rows, 0)  # denormal numbers would slow every product
-    return torch.zeros(*rows.shape[:2], side).index_add_(2, reflected, rows)
+    taps = torch.stack(factors)
+    taps = torch.where(taps.abs() > _LEAST_TAP, taps, 0)
+
+    pixels = torch.arange(side)
+    pixel_at_position = torch.cat([pixels.flip(0), pixels, pixels.flip(0)])
+    return torch.zeros(*taps.shape[:2], side).index_add_(2, pixel_at_position, taps)
 
 
 def gabor_energy(crops: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
-    """(B, H, W) crops -> (B, 2 pairs, samples in x, samples in y) squared magnitudes."""
+    """The squared magnitudes of the filters' responses.
+
+    Args:
+        crops: (B, H, W).
+        along_x: `gabor_filters` for the width, with X samples.
+        along_y: `gabor_filters` for the height, with Y samples.
+
+    Returns:
+        (B, 2 pairs, X, Y): the first filter of each pair, then their mirror images.
+    """
     count, height, width = crops.shape
-    pairs, across, down = len(along_x), along_x.shape[1] // 2, along_y.shape[1] // 2
-    rows = along_x.flatten(0, 1) @ crops.reshape(-1, width).T
-    rows = rows.view(pairs, -1, height)
-    by_cos, by_sin = ((rows @ half.mT).view(pairs, 2, across, count, down) for half in along_y.split(down, 1))
-    (cos_cos, sin_cos), (cos_sin, sin_sin) = by_cos.unbind(1), by_sin.unbind(1)
-    energy = crops.new_empty(2, pairs, across, count, down)
+    pairs = len(along_x)
+    x_samples = along_x.shape[1] // 2
+    y_samples = along_y.shape[1] // 2
+
+    filtered_rows = along_x.flatten(0, 1) @ crops.reshape(-1, width).T
+    filtered_rows = filtered_rows.view(pairs, -1, height)
+    y_cos, y_sin = along_y.split(y_samples, 1)
+    shape = (pairs, 2, x_samples, count, y_samples)
+    cos_cos, sin_cos = (filtered_rows @ y_cos.mT).view(shape).unbind(1)  # named by the factor in x, then that in y
+    cos_sin, sin_sin = (filtered_rows @ y_sin.mT).view(shape).unbind(1)
+
+    # (cos x + i sin x)(cos y ± i sin y) = (cos_cos ∓ sin_sin) + i (sin_cos ± cos_sin)
+    energy = crops.new_empty(2, pairs, x_samples, count, y_samples)
     for out, sign in zip(energy, (1, -1), strict=True):
         imaginary = torch.add(sin_cos, cos_sin, alpha=sign)
-        torch.sub(cos_cos, sin_sin, alpha=sign, out=out).square_().addcmul_(imaginary, imaginary)
+        real = torch.sub(cos_cos, sin_sin, alpha=sign, out=out)
+        real.square_().addcmul_(imaginary, imaginary)
     return energy.flatten(0, 1).permute(2, 0, 1, 3).contiguous()
