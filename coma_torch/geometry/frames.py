@@ -1,7 +1,9 @@
 """The face's own frame, and the similarity transforms between frames.
 
 In the face frame the eyes are at (-14, 0) and (14, 0), so its unit is the unit of offsets.
-Nothing here uses a matrix product, which autocast and TF32 would round.
+
+Nothing here uses a matrix product, which autocast and TF32 would round. kornia's `transform_points` and
+`invert_affine_transform` also took 1.2 to 6 times as long, on 1 to 4,096 matrices.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,14 @@ MARK_SHAPES = ((2, 2), (5, 2))
 """Of one face's marks: the eyes, or the eyes, the nose and the mouth corners."""
 
 EYE_DISTANCE = 28.0
+"""In the face frame. Shan et al.'s steps of 4.2° and 0.07 for one pixel imply it."""
+
 _FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
+
+# Ban et al.'s mugshot is 40 x 45 px, with the eyes at (10, 15) and (30, 15).
+_EYES_IN_BOX = ((1 / 4, 1 / 3), (3 / 4, 1 / 3))
+_MID_EYES_IN_BOX = (1 / 2, 1 / 3)
+_BOX_IN_EYE_DISTANCES = (40 / 20, 45 / 20)
 
 
 def face_eyes(like: Tensor) -> Tensor:
@@ -24,47 +33,57 @@ def face_eyes(like: Tensor) -> Tensor:
 
 
 def similarity(source: Tensor, target: Tensor) -> Tensor:
-    """(..., 2, 3) the least-squares similarity that takes (..., K, 2) source points to target points."""
-    source_centre, target_centre = source.mean(-2, keepdim=True), target.mean(-2, keepdim=True)
+    """(..., 2, 3) the least-squares similarity that takes (..., K, 2) source points to target points.
+
+    With centred points as complex numbers z and w, it multiplies by sum(conj(z) w) / sum(|z|²).
+    """
+    source_centre = source.mean(-2, keepdim=True)
+    target_centre = target.mean(-2, keepdim=True)
     x, y = (source - source_centre).unbind(-1)
     u, v = (target - target_centre).unbind(-1)
     spread = (x * x + y * y).sum(-1)
-    a, b = (x * u + y * v).sum(-1) / spread, (x * v - y * u).sum(-1) / spread
-    linear = torch.stack([a, -b, b, a], -1).unflatten(-1, (2, 2))
+    scaled_cos = (x * u + y * v).sum(-1) / spread
+    scaled_sin = (x * v - y * u).sum(-1) / spread
+    linear = torch.stack([scaled_cos, -scaled_sin, scaled_sin, scaled_cos], -1).unflatten(-1, (2, 2))
     shift = target_centre[..., 0, :] - (linear * source_centre).sum(-1)
     return torch.cat([linear, shift[..., None]], -1)
 
 
 def placement(pair: Sequence[tuple[float, float]], eyes: Tensor) -> Tensor:
     """`similarity` from two fixed points to (..., 2, 2) eyes. It is linear in the eyes, so it takes few ops."""
-    left, right = (complex(*point) for point in pair)
-    turn, shift = 1 / (right - left), -left / (right - left)
-    by_gap = upload_like(
-        eyes,
-        [
-            [
-                [(turn * u).real, -(turn * u).imag, (shift * u).real],
-                [(turn * u).imag, (turn * u).real, (shift * u).imag],
-            ]
-            for u in (1, 1j)
-        ],
-    )
-    across, down = eyes.diff(dim=-2).split(1, -1)
-    matrix = torch.addcmul(across * by_gap[0], down, by_gap[1])
+    for_level_eyes = _onto_unit_gap(pair, 1)
+    for_upright_eyes = _onto_unit_gap(pair, 1j)
+    per_gap_x, per_gap_y = upload_like(eyes, [for_level_eyes, for_upright_eyes])
+    gap_x, gap_y = eyes.diff(dim=-2).split(1, -1)
+    matrix = torch.addcmul(gap_x * per_gap_x, gap_y, per_gap_y)
     matrix[..., 2] += eyes[..., 0, :]
     return matrix
 
 
+def _onto_unit_gap(pair: Sequence[tuple[float, float]], gap: complex) -> list[list[float]]:
+    """The 2 x 3 similarity that takes a pair of points to 0 and `gap`, with (x, y) as x + iy."""
+    left = complex(*pair[0])
+    right = complex(*pair[1])
+    factor = 1 / (right - left) * gap
+    shift = -left / (right - left) * gap
+    return [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
+
+
 def transform(matrix: Tensor, points: Tensor) -> Tensor:
     """Apply (..., 2, 3) affine matrices to (..., K, 2) points."""
-    columns = matrix[..., None, :, :]
-    return columns[..., 0] * points[..., :1] + columns[..., 1] * points[..., 1:] + columns[..., 2]
+    per_x, per_y, shift = matrix[..., None, :, :].unbind(-1)
+    x = points[..., :1]
+    y = points[..., 1:]
+    return per_x * x + per_y * y + shift
 
 
 def invert(matrix: Tensor) -> Tensor:
-    """The inverses of (..., 2, 3) affine matrices."""
+    """The inverses of (..., 2, 3) affine matrices [[a, b, x], [c, d, y]]."""
     a, b, x, c, d, y = matrix.flatten(-2).unbind(-1)
-    inverse = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], -1) / (a * d - b * c)[..., None]
+    determinant = a * d - b * c
+    top_row = [d, -b, b * y - d * x]
+    bottom_row = [-c, a, c * x - a * y]
+    inverse = torch.stack(top_row + bottom_row, -1) / determinant[..., None]
     return inverse.unflatten(-1, (2, 3))
 
 
@@ -92,7 +111,8 @@ def move_marks(marks: Tensor, offsets: Tensor) -> Tensor:
     following = from_face(on_face, moved_eyes)
     if offsets.shape[-2] == 2:
         return following
-    return torch.where(offsets.isnan(), following, transform(image_from_face, on_face + offsets))
+    moved_alone = transform(image_from_face, on_face + offsets)
+    return torch.where(offsets.isnan(), following, moved_alone)
 
 
 def offsets_between(true_marks: Tensor, found_marks: Tensor) -> Tensor:
@@ -105,8 +125,9 @@ def offsets_between(true_marks: Tensor, found_marks: Tensor) -> Tensor:
 def pose_offsets(shift: Tensor, scale: Tensor, angle_deg: Tensor) -> Tensor:
     """(..., 2, 2) offsets that shift a face by (..., 2), and scale and turn it (clockwise) about mid-eyes."""
     angle = torch.deg2rad(angle_deg)
-    half = torch.stack([scale * angle.cos() - 1, scale * angle.sin()], -1) * (EYE_DISTANCE / 2)
-    return torch.stack([shift - half, shift + half], -2)
+    unit_move = torch.stack([scale * angle.cos() - 1, scale * angle.sin()], -1)  # of the point (1, 0)
+    right_eye_move = unit_move * (EYE_DISTANCE / 2)
+    return torch.stack([shift - right_eye_move, shift + right_eye_move], -2)
 
 
 def eye_distance(eyes: Tensor) -> Tensor:
@@ -126,10 +147,13 @@ def resize_points(points: Tensor, scale: Tensor | float) -> Tensor:
 
 def eyes_from_boxes(boxes: Tensor) -> Tensor:
     """(..., 2, 2) the eyes that (..., 4) boxes imply: at (1/4, 1/3) and (3/4, 1/3)."""
-    return boxes[..., None, :2] + boxes[..., None, 2:] * upload_like(boxes, [[1 / 4, 1 / 3], [3 / 4, 1 / 3]])
+    corner = boxes[..., None, :2]
+    size = boxes[..., None, 2:]
+    return corner + size * upload_like(boxes, _EYES_IN_BOX)
 
 
 def boxes_from_eyes(eyes: Tensor) -> Tensor:
     """(..., 4) the level boxes, in the 40:45 shape of Ban's mugshot, around (..., 2, 2) eyes."""
-    size = eye_distance(eyes)[..., None] * upload_like(eyes, [2.0, 2.25])
-    return torch.cat([eyes.mean(-2) - size * upload_like(eyes, [1 / 2, 1 / 3]), size], -1)
+    size = eye_distance(eyes)[..., None] * upload_like(eyes, _BOX_IN_EYE_DISTANCES)
+    corner = eyes.mean(-2) - size * upload_like(eyes, _MID_EYES_IN_BOX)
+    return torch.cat([corner, size], -1)

@@ -85,9 +85,10 @@ def neighbour_offsets(step: float = 1.0) -> Tensor:
     Returns:
         (81, 2, 2) offsets, indexed [setting, eye, xy]. The middle one is zero.
 
-    >>> import coma_torch as coma
-    >>> coma.neighbour_offsets()[0].tolist()
-    [[-1.0, -1.0], [-1.0, -1.0]]
+    Example:
+        >>> import coma_torch as coma
+        >>> coma.neighbour_offsets()[0].tolist()
+        [[-1.0, -1.0], [-1.0, -1.0]]
     """
     steps = torch.tensor([-step, 0, step])
     return torch.cartesian_prod(steps, steps, steps, steps).view(-1, 2, 2)
@@ -102,9 +103,10 @@ def star_offsets(step: float) -> Tensor:
     Returns:
         (8, 2, 2) offsets, indexed [setting, eye, xy]. The first four are the positive steps.
 
-    >>> import coma_torch as coma
-    >>> coma.star_offsets(2)[1].tolist()
-    [[2.0, 0.0], [2.0, 0.0]]
+    Example:
+        >>> import coma_torch as coma
+        >>> coma.star_offsets(2)[1].tolist()
+        [[2.0, 0.0], [2.0, 0.0]]
     """
     along_x = torch.tensor([[step, 0.0]])
     along_y = torch.tensor([[0.0, step]])
@@ -129,9 +131,10 @@ class Jitter:
     Attributes:
         sigma: The Gaussian's standard deviation, in 1/28 of the eye distance, from 0 to 5.
 
-    >>> import coma_torch as coma
-    >>> coma.Jitter(2).sample(81).shape
-    torch.Size([81, 2, 2])
+    Example:
+        >>> import coma_torch as coma
+        >>> coma.Jitter(2).sample(81).shape
+        torch.Size([81, 2, 2])
     """
 
     sigma: float = 1.0
@@ -198,10 +201,11 @@ class Measured:
     Attributes:
         offsets: (M, 2, 2), or (M, 5, 2) with the nose and the mouth corners, in 1/28 of the eye distance.
 
-    >>> import coma_torch as coma
-    >>> errors = coma.Measured.between([[[20, 50], [76, 50]]], [[[22, 50], [76, 54]]])
-    >>> errors.sample(1).tolist()
-    [[[1.0, 0.0], [0.0, 2.0]]]
+    Example:
+        >>> import coma_torch as coma
+        >>> errors = coma.Measured.between([[[20, 50], [76, 50]]], [[[22, 50], [76, 54]]])
+        >>> errors.sample(1).tolist()
+        [[[1.0, 0.0], [0.0, 2.0]]]
     """
 
     offsets: Tensor

@@ -1,4 +1,4 @@
-"""Templates: the size of a crop, and where the eyes go in it."""
+"""Templates: the size of a crop, and where the marks go in it."""
 
 import math
 import re
@@ -16,6 +16,9 @@ from coma_torch.runtime.limits import MAX_TEMPLATE_SIDE
 
 Points = tuple[tuple[float, float], ...]
 
+_NUMBER = r"-?\d+(?:\.\d+)?"
+_TEMPLATE_TEXT = re.compile(rf"(?P<width>\d+)x(?P<height>\d+):(?P<eyes>{_NUMBER},{_NUMBER},{_NUMBER},{_NUMBER})")
+
 
 @dataclass(frozen=True)
 class Template:
@@ -26,6 +29,12 @@ class Template:
         height: In pixels.
         marks: (x, y) of the left and the right eye, then optionally of the nose and both mouth corners.
         masked: Whether only the inscribed ellipse counts.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> template = coma.Template(96, 112, ((30, 52), (66, 52)))
+        >>> template.size, template.eye_distance
+        ((112, 96), 36.0)
     """
 
     width: int
@@ -35,11 +44,12 @@ class Template:
 
     def __post_init__(self) -> None:
         marks = tuple((float(x), float(y)) for x, y in self.marks)
-        object.__setattr__(self, "marks", marks)
+        object.__setattr__(self, "marks", marks)  # the class is frozen
         require(min(self.width, self.height) >= 2, "A template must be at least 2x2 pixels.")
         require(len(marks) in (2, 5), "A template has two marks (the eyes) or five.")
-        require(all(map(math.isfinite, sum(marks, ()))), "A template's marks must be finite numbers.")
-        require(marks[0][0] < marks[1][0], "A template's first mark is the eye on the image's left.")
+        require(np.isfinite(marks).all(), "A template's marks must be finite numbers.")
+        (left_x, _), (right_x, _) = marks[:2]
+        require(left_x < right_x, "A template's first mark is the eye on the image's left.")
 
     @property
     def size(self) -> tuple[int, int]:
@@ -62,57 +72,85 @@ class Template:
         return torch.from_numpy(_pixels(self.height, self.width, self.masked))
 
     def corners(self) -> Tensor:
-        """(4, 2) the centres of the corner pixels, in the face frame."""
-        right, bottom = self.width - 1.0, self.height - 1.0
+        """The crop's extent on the face.
+
+        Returns:
+            (4, 2) the centres of the corner pixels, in the frame that has the eyes at (-14, 0) and (14, 0).
+        """
+        right = self.width - 1.0
+        bottom = self.height - 1.0
         corners = torch.tensor([[0, 0], [right, 0], [0, bottom], [right, bottom]])
         return to_face(corners, torch.tensor(self.marks[:2]))
 
     def image_from_crop(self, marks: Tensor) -> Tensor:
-        """(..., 2, 3) matrices from crop pixels to the pixels of the image that has these (..., K, 2) marks.
+        """The similarity transforms that crop faces to this template.
 
-        Five marks are fitted from image to crop, as InsightFace does. A face whose last three are NaN is
-        cropped by its eyes.
+        Five marks are fitted from image to crop by least squares, as InsightFace does.
+
+        Args:
+            marks: (..., 2, 2) or (..., 5, 2) in image pixels. A face whose last three are NaN is cropped by its eyes.
+
+        Returns:
+            (..., 2, 3) affine matrices from crop pixels to image pixels, differentiable in the marks.
         """
         by_eyes = placement(self.marks[:2], marks[..., :2, :])
-        if min(len(self.marks), marks.shape[-2]) == 2:
+        if len(self.marks) == 2 or marks.shape[-2] == 2:
             return by_eyes
-        by_all = invert(similarity(marks, upload_like(marks, self.marks)))
-        return torch.where(by_all.isnan(), by_eyes, by_all)
+        own_marks = upload_like(marks, self.marks)
+        lacks_marks = marks.isnan().flatten(-2).any(-1)[..., None, None]
+        marks = torch.where(lacks_marks, own_marks, marks)  # NaN would reach the gradient, even from an unused fit
+        by_five = invert(similarity(marks, own_marks))
+        return torch.where(lacks_marks | by_five.isnan(), by_eyes, by_five)
 
 
 def _mask(height: int, width: int, masked: bool) -> np.ndarray:
-    y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in (height, width))
-    return (x**2 + y[:, None] ** 2 <= 1) | (not masked)
+    if not masked:
+        return np.ones((height, width), bool)
+    x = _pixel_centres(width)
+    y = _pixel_centres(height)[:, None]
+    return x**2 + y**2 <= 1
+
+
+def _pixel_centres(side: int) -> np.ndarray:
+    """On a scale that is -1 and 1 at the outer edges."""
+    return (np.arange(side) + 0.5) / side * 2 - 1
 
 
 @cache
 def _pixels(height: int, width: int, masked: bool) -> np.ndarray:
-    return np.stack(_mask(height, width, masked).nonzero()[::-1]).astype(np.float32).T
+    y, x = _mask(height, width, masked).nonzero()
+    return np.stack([x, y]).astype(np.float32).T  # a view, so that all x and all y are each contiguous
 
+
+_ARCFACE_MARKS = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 
 TEMPLATES = {
-    "shan": Template(64, 64, ((17.5, 20), (45.5, 20)), masked=True),
-    "ban": Template(40, 45, ((10, 15), (30, 15))),
-    "arcface": Template(
-        112, 112, ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
-    ),
-    "csu": Template(130, 150, ((30, 45), (100, 45))),
+    "shan": Template(64, 64, ((17.5, 20), (45.5, 20)), masked=True),  # Shan et al.; the eyes' places are our reading
+    "ban": Template(40, 45, ((10, 15), (30, 15))),  # Ban et al.'s mugshot
+    "arcface": Template(112, 112, _ARCFACE_MARKS),  # InsightFace's, which most face networks take
+    "csu": Template(130, 150, ((30, 45), (100, 45))),  # the CSU Face Identification Evaluation System's
 }
+"""The templates that have names."""
 
 
 def as_template(template: Template | str) -> Template:
     """A template from itself, from its name, or from text such as "96x112:30,52,66,52"."""
     if isinstance(template, str):
-        text = template.strip().lower()
-        if own := re.fullmatch(r"(\d+)x(\d+):((?:-?\d+(?:\.\d+)?,){3}-?\d+(?:\.\d+)?)", text.replace(" ", "")):
-            left_x, left_y, right_x, right_y = map(float, own[3].split(","))
-            template = Template(int(own[1]), int(own[2]), ((left_x, left_y), (right_x, right_y)))
-        elif text in TEMPLATES:
-            template = TEMPLATES[text]
-        else:
-            raise InputError(
-                f"Unknown template {template!r}. Give one of {', '.join(TEMPLATES)}, "
-                "or WIDTHxHEIGHT:LEFT_X,LEFT_Y,RIGHT_X,RIGHT_Y."
-            )
+        template = _parse_template(template)
     require(max(template.size) <= MAX_TEMPLATE_SIDE, f"A template's side is limited to {MAX_TEMPLATE_SIDE} pixels.")
     return template
+
+
+def _parse_template(text: str) -> Template:
+    name = text.strip().lower()
+    if name in TEMPLATES:
+        return TEMPLATES[name]
+    match = _TEMPLATE_TEXT.fullmatch(name.replace(" ", ""))
+    if match is None:
+        raise InputError(
+            f"Unknown template {text!r}. Give one of {', '.join(TEMPLATES)}, "
+            "or WIDTHxHEIGHT:LEFT_X,LEFT_Y,RIGHT_X,RIGHT_Y."
+        )
+    left_x, left_y, right_x, right_y = map(float, match["eyes"].split(","))
+    eyes = ((left_x, left_y), (right_x, right_y))
+    return Template(int(match["width"]), int(match["height"]), eyes)

@@ -1,79 +1,133 @@
 """Views: staged faces that can be cropped, in any template, relative to the eyes that were given."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.geometry.frames import EYE_DISTANCE, face_eyes, from_face, invert, move_marks, transform
 from coma_torch.geometry.pixels import as_float, gaussian_blur, sample
+from coma_torch.geometry.shared_grid import pixel_table, sample_table
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, warp
 from coma_torch.runtime.devices import upload, upload_like
 
 _OVERSAMPLING = 2  # keeps the blur of a second bilinear pass well below that of the first
 
+# Round numbers, chosen by trial.
+_ROUNDING_PX = 1e-3  # a window that passes a pixel's centre by less does not need the next pixel
+_FIVE_MARK_MARGIN = 0.1  # of the template's width; five marks that move alone can reach further than the eyes
+_BLUR_SIGMAS = 2.5  # the least radius of a blur's kernel
+_FEWEST_SHARING_FACES = 8  # from which a shared grid repays the making of its table
+
 
 def widen(window: Tensor, offsets: Tensor) -> Tensor:
     """(4, 2) corners of the box that holds the (M, 2) face-frame points under each of the (S, K, 2) offsets."""
-    eyes = offsets[:, :2].to(window) + face_eyes(window)
-    low, high = torch.cat([window, from_face(window, eyes).flatten(0, 1)]).aminmax(dim=0)
-    return torch.cartesian_prod(*torch.stack([low, high], 1))
+    moved_eyes = offsets[:, :2].to(window) + face_eyes(window)
+    moved_points = from_face(window, moved_eyes).flatten(0, 1)
+    low, high = torch.cat([window, moved_points]).aminmax(dim=0)
+    x_range, y_range = torch.stack([low, high], 1)
+    return torch.cartesian_prod(x_range, y_range)
 
 
 class Stage:
     """A canvas layout: the template's pixel grid, padded to hold a window of the face frame, and oversampled.
 
     Each face is warped onto it once, anti-aliased. After that, all faces share each setting's sampling grid.
+
+    Args:
+        template: Whose pixel grid the canvas extends.
+        window: (M, 2) points of the face frame that the canvas must hold.
+        channels: 1 for grey, or 3.
+
+    Attributes:
+        origin: (2,) where the canvas's first pixel lies, in the template's pixels.
+        oversampling: Canvas pixels per pixel of the template. It is 1 if the canvas is just the template's crop.
+        size: The canvas's height and width.
     """
 
     def __init__(self, template: Template, window: Tensor, channels: int = 1) -> None:
-        self.template, self.channels = template, channels
+        self.template = template
+        self.channels = channels
+
         low, high = from_face(window, torch.tensor(template.marks[:2])).aminmax(dim=0)
-        low, high = (low + 1e-3).floor(), (high - 1e-3).ceil()
-        exact = not low.any() and high.tolist() == [template.width - 1, template.height - 1]
-        if len(template.marks) == 5 and not exact:  # five marks that move alone can reach further than the eyes
-            low, high = (low - 0.1 * template.width).floor(), (high + 0.1 * template.width).ceil()
-        self.oversampling = 1 if exact else _OVERSAMPLING
+        low = (low + _ROUNDING_PX).floor()
+        high = (high - _ROUNDING_PX).ceil()
+        last_pixel = [template.width - 1, template.height - 1]
+        is_the_crop = low.tolist() == [0, 0] and high.tolist() == last_pixel
+        if len(template.marks) == 5 and not is_the_crop:
+            margin = _FIVE_MARK_MARGIN * template.width
+            low = (low - margin).floor()
+            high = (high + margin).ceil()
+
         self.origin = low
+        self.oversampling = 1 if is_the_crop else _OVERSAMPLING
         width, height = ((high - low) * self.oversampling + 1).long().tolist()
         self.size = (height, width)
 
     @property
     def face_bytes(self) -> int:
-        """Memory per staged face."""
-        return 4 * self.channels * self.size[0] * self.size[1]
+        """Memory per staged face, in float32."""
+        height, width = self.size
+        return 4 * self.channels * height * width
 
     def view(self, images: Images, marks: Tensor, device: torch.device | None = None) -> "View":
         """Stage images by their (N, K, 2) marks on the host. The view has one setting: the marks as given."""
         marks = marks[:, : len(self.template.marks)]
-        by_crop = self.template.image_from_crop(marks)
-        matrix = torch.cat([by_crop[..., :2] / self.oversampling, transform(by_crop, self.origin[None]).mT], -1)
-        pixels = warp(images, matrix, self.size, self.channels, oversampling=self.oversampling, device=device)
-        if marks.shape[1] == 2:
-            on_canvas = ((upload_like(marks, self.template.marks[:2]) - self.origin) * self.oversampling)[None]
-        else:
-            on_canvas = transform(invert(matrix), marks)
+        image_from_canvas = self._image_from_canvas(marks)
+        pixels = warp(
+            images, image_from_canvas, self.size, self.channels, oversampling=self.oversampling, device=device
+        )
         px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE
-        return View(_Canvas(pixels, px_per_unit), upload(on_canvas[None], pixels.device))
+        canvas_marks = self._marks_on_canvas(marks, image_from_canvas)
+        return View(_Canvas(pixels, px_per_unit), upload(canvas_marks[None], pixels.device))
+
+    def _image_from_canvas(self, marks: Tensor) -> Tensor:
+        image_from_crop = self.template.image_from_crop(marks)
+        linear = image_from_crop[..., :2] / self.oversampling
+        shift = transform(image_from_crop, self.origin[None]).mT
+        return torch.cat([linear, shift], -1)
+
+    def _marks_on_canvas(self, marks: Tensor, image_from_canvas: Tensor) -> Tensor:
+        """(N, 5, 2), or (1, 2, 2) for eyes alone: those land on the template's, so that all faces share them."""
+        if marks.shape[1] != 2:
+            return transform(invert(image_from_canvas), marks)
+        eyes = upload_like(marks, self.template.marks[:2])
+        return (eyes[None] - self.origin) * self.oversampling
 
 
 class _Canvas:
+    """(N, C, H, W) staged faces, and how many of their pixels make one unit of offsets."""
+
     def __init__(self, pixels: Tensor, px_per_unit: float) -> None:
-        self.pixels, self.px_per_unit = pixels, px_per_unit
+        self.pixels = pixels
+        self.px_per_unit = px_per_unit
 
     @cached_property
     def table(self) -> Tensor:
-        """(H W, N C): one row holds a canvas pixel of every face."""
-        return _transpose(self.pixels.flatten(2).flatten(0, 1)[None])[0]
+        return pixel_table(self.pixels)
 
 
 class View:
-    """N faces at S settings. It offers no way back to the eyes that were true, only on from those it was given."""
+    """N faces at S settings, which is what a recognizer's `embed` is given.
+
+    A setting is one placing of the marks. A view offers no way back to the marks that were true, only on from those
+    that it was given. Offsets are in 1/28 of the eye distance, along the face's own axes.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> faces = coma.load_orl()[:3]
+        >>> eyes = torch.tensor([[27.0, 51.0], [63.0, 50.0]]).expand(3, 2, 2)
+        >>> offsets = coma.star_offsets(1)
+        >>> view = coma.Fisherface().stage("probe", offsets).view(faces.images(), eyes)
+        >>> view.spread(offsets).crop(coma.TEMPLATES["shan"]).shape
+        torch.Size([8, 3, 1, 64, 64])
+    """
 
     def __init__(self, canvas: _Canvas, marks: Tensor) -> None:
-        self._canvas, self._marks = canvas, marks  # (S, 1 or N, K, 2)
+        self._canvas = canvas
+        self._marks = marks  # (S, N, K, 2) in canvas pixels, or (S, 1, K, 2) if all faces share them
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,65 +140,110 @@ class View:
         return self._canvas.pixels.device
 
     def moved(self, offsets: Tensor) -> "View":
-        """The view with its eyes moved by (2, 2) offsets, or by (S, N, 2, 2) for each setting and face."""
+        """Move the marks.
+
+        Args:
+            offsets: (2, 2) for all, or (S, N, 2, 2) for each setting and face.
+
+        Returns:
+            A view of the same shape.
+        """
         return View(self._canvas, move_marks(self._marks, upload(offsets, self.device)))
 
     def spread(self, offsets: Tensor) -> "View":
-        """The view with each setting replaced by M, one for each of the (M, K, 2) offsets."""
-        return View(self._canvas, move_marks(self._marks[:, None], upload(offsets, self.device)[:, None]).flatten(0, 1))
+        """Replace each setting by M, one for each of the offsets.
+
+        Args:
+            offsets: (M, 2, 2) or (M, 5, 2).
+
+        Returns:
+            A view of S M settings, in which those from one setting are adjacent.
+        """
+        offsets = upload(offsets, self.device)
+        marks = move_marks(self._marks[:, None], offsets[:, None])
+        return View(self._canvas, marks.flatten(0, 1))
 
     def split(self, length: int) -> list["View"]:
-        """Views of at most `length` settings each."""
+        """Divide the settings.
+
+        Args:
+            length: The most settings in one part.
+
+        Returns:
+            Views of the same faces, in the order of the settings.
+        """
         return [View(self._canvas, marks) for marks in self._marks.split(length)]
 
     def settings(self, chosen: Tensor) -> "View":
-        """The view at the settings of a mask or of their numbers."""
+        """Choose settings.
+
+        Args:
+            chosen: An (S,) mask, or the settings' numbers.
+
+        Returns:
+            A view of the same faces at those settings.
+        """
         return View(self._canvas, self._marks[chosen])
 
     def blurred(self, sigma: float) -> "View":
-        """The view of the faces blurred by a Gaussian, whose sigma is in the unit of offsets."""
-        pixels, sigma_px = self._canvas.pixels, sigma * self._canvas.px_per_unit
-        soft = gaussian_blur(pixels, pixels.new_full((len(pixels),), sigma_px), int(2.5 * sigma_px) + 1)
-        return View(_Canvas(soft, self._canvas.px_per_unit), self._marks)
+        """Blur the faces by a Gaussian.
+
+        Args:
+            sigma: In the unit of offsets.
+
+        Returns:
+            A view of the same shape.
+        """
+        canvas = self._canvas
+        sigma_px = sigma * canvas.px_per_unit
+        radius = int(_BLUR_SIGMAS * sigma_px) + 1
+        sigmas = canvas.pixels.new_full((len(canvas.pixels),), sigma_px)
+        pixels = gaussian_blur(canvas.pixels, sigmas, radius)
+        return View(_Canvas(pixels, canvas.px_per_unit), self._marks)
 
     def crop(self, template: Template, channels: int | None = None) -> Tensor:
-        """(S, N, C, H, W) crops in 0..1, without the mask."""
-        whole = Template(template.width, template.height, template.marks) if template.masked else template
-        crops = self._sample(whole).unflatten(-1, template.size)
-        return crops if channels is None else as_float(crops, channels)
+        """Crop every face at every setting.
+
+        Args:
+            template: The crops' layout. Its mask is not applied.
+            channels: 1 for grey, or 3. By default as the faces were staged.
+
+        Returns:
+            (S, N, C, H, W) float32 in 0..1.
+        """
+        if template.masked:
+            template = replace(template, masked=False)
+        crops = self._sample(template).unflatten(-1, template.size)
+        if channels is None:
+            return crops
+        return as_float(crops, channels)
 
     def pixels(self, template: Template) -> Tensor:
-        """(S, N, P) the grey values inside the template's mask."""
-        return as_float(self._sample(template)[..., None], 1)[:, :, 0, :, 0]
+        """Sample only the pixels that count.
+
+        Args:
+            template: The crops' layout, with P pixels inside its mask.
+
+        Returns:
+            (S, N, P) grey values in 0..1, row by row.
+        """
+        one_column_images = self._sample(template)[..., None]
+        return as_float(one_column_images, 1)[:, :, 0, :, 0]
 
     def _sample(self, template: Template) -> Tensor:
-        pixels, matrices = self._canvas.pixels, template.image_from_crop(self._marks)
-        (settings, faces), owners = self.shape, matrices.shape[1]
-        x, y = upload(template.pixels.T.contiguous(), pixels.device)
-        if owners == 1 and pixels.device.type == "cpu" and faces >= 8 and settings > 1:
-            return _sample_shared(self._canvas, matrices[:, 0], x, y).unflatten(1, (faces, -1))
-        stacked = pixels.reshape(owners, -1, *pixels.shape[2:])  # faces that share a grid ride as channels
-        found = sample(stacked, matrices.transpose(0, 1)[:, :, None], x, y)
-        return found.view(faces, -1, settings, len(x)).permute(2, 0, 1, 3).contiguous()
+        """(S, N, C, P) the values at the template's pixels."""
+        settings, faces = self.shape
+        canvas_from_crop = template.image_from_crop(self._marks)
+        x, y = upload(template.pixels.T.contiguous(), self.device)
+        grids = canvas_from_crop.shape[1]  # per setting: one for all faces, or one for each
 
+        table_pays = self.device.type == "cpu" and faces >= _FEWEST_SHARING_FACES and settings > 1
+        if grids == 1 and table_pays:
+            samples = sample_table(self._canvas.table, canvas_from_crop[:, 0], x, y)
+            return samples.unflatten(1, (faces, -1))
 
-def _sample_shared(canvas: _Canvas, matrices: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """(S, N C, P): `sample` for one grid per setting. On the CPU it is about five times as fast as a grid sampler."""
-    height, width = canvas.pixels.shape[2:]
-    at = torch.addcmul(matrices[..., 2:], matrices[..., :1], x).addcmul_(matrices[..., 1:2], y)
-    u, v = at[:, 0].clamp(0, width - 1), at[:, 1].clamp(0, height - 1)
-    left, top = u.floor().clamp_(max=width - 2), v.floor().clamp_(max=height - 2)
-    right, down = u.sub_(left), v.sub_(top)
-    both = right * down
-    weights = torch.stack([1 - right - down + both, right - both, down - both, both], -1)
-    first = top.int() * width + left.int()
-    rows = torch.stack([first, first + 1, first + width, first + (width + 1)], -1)
-    bags = F.embedding_bag(rows.view(-1, 4), canvas.table, mode="sum", per_sample_weights=weights.view(-1, 4))
-    return _transpose(bags.view(len(matrices), len(x), -1))
-
-
-def _transpose(matrices: Tensor) -> Tensor:
-    """(B, R, C) -> contiguous (B, C, R). The CPU's channel shuffle is vectorised, and `contiguous` is not."""
-    count, rows, columns = matrices.shape
-    flat = matrices.reshape(count, 1, 1, rows * columns).permute(0, 3, 1, 2)
-    return F.channel_shuffle(flat, rows).reshape(count, columns, rows)
+        pixels = self._canvas.pixels
+        by_grid = pixels.reshape(grids, -1, *pixels.shape[2:])  # faces that share a grid become its image's channels
+        samples = sample(by_grid, canvas_from_crop.transpose(0, 1)[:, :, None], x, y)
+        by_face = samples.view(faces, -1, settings, len(x))
+        return by_face.permute(2, 0, 1, 3).contiguous()
