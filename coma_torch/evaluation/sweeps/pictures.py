@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from coma_torch.data.crop import crop
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.frames import move_marks, transform
 from coma_torch.geometry.offsets import AXES, axis_offsets
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import Stage, widen
-from coma_torch.geometry.warp import warp
 
 SHOWN_DEVIATIONS = (-4.0, -2.0, 0.0, 2.0, 4.0)
 """Every other step of the paper's axes."""
@@ -51,11 +51,8 @@ def _summed_crops(faces: Faces, template: Template, offsets: Tensor) -> Tensor:
 
 def crops_of(faces: Faces, template: Template, channels: int = 1) -> Tensor:
     """(N, C, H, W) uint8 crops of faces that all have eyes."""
-    parts = [
-        warp(images, template.image_from_crop(faces.marks[chunk]), template.size, channels)
-        for chunk, images in faces.stream(faces.chunks())
-    ]
-    return (torch.cat(parts).clamp(0, 1) * 255).round().byte()
+    parts = [crop(images, faces.marks[chunk], template, channels) for chunk, images in faces.stream(faces.chunks())]
+    return (torch.cat(parts) * 255).round().byte()
 
 
 def border_share(probe: Faces, template: Template, settings: Tensor) -> float:
