@@ -1,68 +1,116 @@
-"""Checks of marks and boxes that need no model. Each returns one message per bad row."""
+"""Checks of images, marks and boxes that need no model. Each returns one message per bad row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-_STEEPEST = 60.0  # degrees of roll; marks in (y, x) order show about 90
+from coma_torch.data.pixels.store import Facts, Source
+from coma_torch.geometry.frames import eye_distance
+from coma_torch.runtime.errors import InputError
 
-
-def _points(points: Tensor) -> str:
-    return " and ".join(f"({x:g}, {y:g})" for x, y in points.tolist())
+# These are round numbers that lie between real marks and the usual mistakes.
+_MAX_ROLL_DEG = 60.0  # marks in (y, x) order show about 90, and swapped eyes about 180
+_MIN_EYE_DISTANCE_PX = 2
+_MAX_COORDINATE = 1e7  # past any image's side, and below where float32 skips whole pixels
+_MAX_CUT_OFF = 0.25  # how far an eye may lie outside its image, in eye distances
 
 
 def mark_problems(marks: Tensor, boxes: Tensor, origins: Sequence[str]) -> list[str]:
     """Marks that are partial, coincident or in another convention, and boxes with no size."""
-    return [f"{origins[i]}: {cause}" for i, cause in sorted(mark_causes(marks, boxes).items())]
+    causes = mark_causes(marks, boxes)
+    return [f"{origins[row]}: {causes[row]}" for row in sorted(causes)]
 
 
 def mark_causes(marks: Tensor, boxes: Tensor) -> dict[int, str]:
-    """What is wrong with each bad row, by its number."""
+    """The first thing that is wrong with each bad row, by its number."""
+    causes: dict[int, str] = {}
+    for is_bad, message in _checks(marks, boxes):
+        for row in _rows_where(is_bad):
+            if row not in causes:
+                eyes = marks[row, :2]
+                causes[row] = message.format(eyes=_points(eyes), left=_numbers(eyes[0]), box=_numbers(boxes[row]))
+    return causes
+
+
+def _checks(marks: Tensor, boxes: Tensor) -> Iterator[tuple[Tensor, str]]:
+    """Each check's (N,) bad rows and its message, with the more telling of two causes first."""
     eyes = marks[:, :2]
     across, down = (eyes[:, 1] - eyes[:, 0]).unbind(1)
-    roll = torch.rad2deg(torch.atan2(down, across)).abs()
+    roll_deg = torch.rad2deg(torch.atan2(down, across)).abs()
 
-    def partial(values: Tensor) -> Tensor:
-        return ~values.isnan().all(1) & ~(values.abs() < 1e7).all(1)
+    yield _is_partial(eyes), "the eyes are {eyes}. Give all four as finite numbers, or leave them all empty."
+    yield _is_partial(marks[:, 2:]), "give the nose and both mouth corners, or leave them all empty."
 
-    causes = [
-        (partial(eyes.flatten(1)), "the eyes are {eyes}. Give all four as finite numbers, or leave them all empty."),
-        (partial(marks[:, 2:].flatten(1)), "give the nose and both mouth corners, or leave them all empty."),
-        ((across == 0) & (down == 0), "both eyes are at {left}. Give two different points, or leave the cells empty."),
-        (
-            (eyes.abs() <= 1).flatten(1).all(1),
-            "the eyes at {eyes} look like fractions of the image. Multiply them by its width and height.",
-        ),
-        (torch.hypot(across, down) < 2, "the eyes at {eyes} are less than 2 pixels apart."),
-        (
-            roll > 180 - _STEEPEST,
-            "the eyes at {eyes} are swapped. The left eye is the one on the image's left, not the subject's.",
-        ),
-        (
-            roll > _STEEPEST,
-            "the eyes at {eyes} lie one above the other. Give (x, y), not (y, x), after any EXIF rotation.",
-        ),
-        (
-            partial(boxes) | (boxes[:, 2:] <= 1).any(1),
-            "the box is {box}. Give x, y, width and height in pixels, or leave them all empty.",
-        ),
-    ]
-    found: dict[int, str] = {}
-    for bad, cause in causes:
-        for i in bad.nonzero()[:, 0].tolist():
-            box = ", ".join(f"{v:g}" for v in boxes[i].tolist())
-            found.setdefault(i, cause.format(eyes=_points(eyes[i]), left=_points(eyes[i, :1]), box=f"({box})"))
-    return found
+    coincide = (across == 0) & (down == 0)
+    yield coincide, "both eyes are at {left}. Give two different points, or leave the cells empty."
+
+    are_fractions = (eyes.abs() <= 1).flatten(1).all(1)
+    yield are_fractions, "the eyes at {eyes} look like fractions of the image. Multiply them by its width and height."
+
+    too_close = torch.hypot(across, down) < _MIN_EYE_DISTANCE_PX
+    yield too_close, f"the eyes at {{eyes}} are less than {_MIN_EYE_DISTANCE_PX} pixels apart."
+
+    swapped = roll_deg > 180 - _MAX_ROLL_DEG
+    yield swapped, "the eyes at {eyes} are swapped. The left eye is the one on the image's left, not the subject's."
+
+    transposed = roll_deg > _MAX_ROLL_DEG
+    yield transposed, "the eyes at {eyes} lie one above the other. Give (x, y), not (y, x), after any EXIF rotation."
+
+    bad_box = _is_partial(boxes) | (boxes[:, 2:] <= 1).any(1)
+    yield bad_box, "the box is {box}. Give x, y, width and height in pixels, or leave them all empty."
+
+
+def _is_partial(values: Tensor) -> Tensor:
+    """(N,) whether a row's values are neither all missing nor all usable."""
+    values = values.flatten(1)
+    all_missing = values.isnan().all(1)
+    all_usable = (values.abs() < _MAX_COORDINATE).all(1)
+    return ~all_missing & ~all_usable
 
 
 def outside_problems(eyes: Tensor, boxes: Tensor, sizes: Tensor, origins: Sequence[str]) -> list[str]:
     """Eyes outside their image of (N, 2) width and height, and boxes that miss it."""
-    slack = 0.5 + 0.25 * (eyes[:, 1] - eyes[:, 0]).norm(dim=1)[:, None, None]  # an eye may be just cut off
-    eyes_out = ((eyes < -slack) | (eyes > sizes[:, None] - 1 + slack)).flatten(1).any(1)
-    box_out = ((boxes[:, :2] >= sizes) | (boxes[:, :2] + boxes[:, 2:] <= 0)).any(1)
-    return [
-        f"{origins[i]}: {f'the eyes at {_points(eyes[i])} lie' if eyes_out[i] else 'the box lies'} outside the "
-        f"{sizes[i, 0]:g}x{sizes[i, 1]:g} image. Were the marks made for another image size?"
-        for i in (eyes_out | box_out).nonzero()[:, 0].tolist()
-    ]
+    slack = 0.5 + _MAX_CUT_OFF * eye_distance(eyes)[:, None, None]
+    last_pixel = sizes[:, None] - 1
+    coordinates_outside = (eyes < -slack) | (eyes > last_pixel + slack)
+    eyes_outside = coordinates_outside.flatten(1).any(1)
+    box_start = boxes[:, :2]
+    box_end = box_start + boxes[:, 2:]
+    box_outside = ((box_start >= sizes) | (box_end <= 0)).any(1)
+
+    problems = []
+    for row in _rows_where(eyes_outside | box_outside):
+        subject = f"the eyes at {_points(eyes[row])} lie" if eyes_outside[row] else "the box lies"
+        width, height = sizes[row].tolist()
+        problems.append(
+            f"{origins[row]}: {subject} outside the {width:g}x{height:g} image. "
+            "Were the marks made for another image size?"
+        )
+    return problems
+
+
+def unreadable_problems(
+    found: Sequence[Facts | InputError], sources: Sequence[Source], origins: Sequence[str]
+) -> list[str]:
+    """The errors among what `ImageStore.facts` found. Each names its file, which is not named twice."""
+    problems = []
+    for result, source, origin in zip(found, sources, origins, strict=True):
+        if isinstance(result, InputError):
+            origin_is_file = isinstance(source, Path) and Path(origin).absolute() == source.absolute()
+            problems.append(str(result) if origin_is_file else f"{origin}: {result}")
+    return problems
+
+
+def _rows_where(mask: Tensor) -> list[int]:
+    return mask.nonzero()[:, 0].tolist()
+
+
+def _numbers(values: Tensor) -> str:
+    listed = ", ".join(f"{value:g}" for value in values.tolist())
+    return f"({listed})"
+
+
+def _points(points: Tensor) -> str:
+    return " and ".join(_numbers(point) for point in points)

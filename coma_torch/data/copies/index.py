@@ -30,6 +30,7 @@ _PEAK_OVER_MEDIAN = 7.0
 _PEAK_FLOOR = 3.0  # grey levels
 _RESIZED_PEAK_FLOOR = 45.0  # over the pitch: on a blank wall, all the noise is at the face
 
+# The size of the index, in round numbers. More tables and neighbours miss fewer copies, and take longer.
 _COARSE_TABLES = 24
 _FINE_TABLES = 12
 _KEY_BITS = 48
@@ -147,11 +148,7 @@ def _neighbours(
     sums = sums[rows]
     shared_bits = max(1, len(rows).bit_length() - 3)  # neighbours whose keys differ this early are strangers
     for _ in range(tables):
-        chosen = rng.permutation(sums.shape[1])[:_KEY_BITS]
-        turned = sums.take(chosen, 1) + rng.integers(256, size=_KEY_BITS, dtype=np.uint8)
-        key_bytes = np.zeros((len(rows), 8), np.uint8)
-        key_bytes[:, : _KEY_BITS // 8] = np.packbits(turned >= 128).reshape(len(rows), -1)
-        keys = key_bytes.view(">u8")[:, 0] + turned.sum(1, dtype=np.uint16)
+        keys = _random_keys(sums, rng)
         order = keys.argsort(kind="stable")
         buckets = keys[order] >> np.uint64(64 - shared_bits)
         starts = [np.flatnonzero(buckets[:-gap] == buckets[gap:]) for gap in range(1, _NEIGHBOURS + 1)]
@@ -160,6 +157,15 @@ def _neighbours(
         for i in range(0, len(one), _PAIRS_PER_BATCH):
             batch = slice(i, i + _PAIRS_PER_BATCH)
             yield rows[order[one[batch]]], rows[order[other[batch]]]
+
+
+def _random_keys(sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(N,) 64-bit keys: a bit for each of some sums in the high bytes, and their total in the low ones."""
+    chosen = rng.permutation(sums.shape[1])[:_KEY_BITS]
+    turned = sums.take(chosen, 1) + rng.integers(256, size=_KEY_BITS, dtype=np.uint8)
+    key_bytes = np.zeros((len(sums), 8), np.uint8)
+    key_bytes[:, : _KEY_BITS // 8] = np.packbits(turned >= 128).reshape(len(sums), -1)
+    return key_bytes.view(">u8")[:, 0] + turned.sum(1, dtype=np.uint16)
 
 
 def _join(first: np.ndarray, one: np.ndarray, other: np.ndarray) -> None:

@@ -28,19 +28,25 @@ class _Place(NamedTuple):
         return reach == 0 or max(abs(self.x - other.x), abs(self.y - other.y)) <= reach
 
 
+class _PhotoOfRow(NamedTuple):
+    """Each row's (N,) photo, and the (N, 2) factors from its pixels to those of one copy of that photo."""
+
+    number: np.ndarray
+    scale: np.ndarray
+
+
 def photo_numbers(fingerprints: Tensor) -> Tensor:
     """(N,) a number that is equal for rows whose photos are copies of each other, whichever faces they mark."""
-    return torch.from_numpy(_photos(fingerprints.numpy(force=True))[0])
+    return torch.from_numpy(_photos(fingerprints.numpy(force=True)).number)
 
 
 def first_copies(fingerprints: Tensor) -> Tensor:
     """(N,) the first row that is the same face in the same photo. That is the row itself unless it is a repeat."""
     table = fingerprints.numpy(force=True)
     photo, scale = _photos(table)
-    shared = np.flatnonzero(np.bincount(photo)[photo] > 1)
-    centres = (table[shared, PLACE][:, :2] + 0.5) * scale[shared] - 0.5
-    eye_distances = table[shared, PLACE][:, 2] * scale[shared, 0]
-    places = map(_Place._make, np.column_stack([centres, eye_distances]).tolist())
+    rows_per_photo = np.bincount(photo)
+    shared = np.flatnonzero(rows_per_photo[photo] > 1)
+    places = _scaled_places(table[shared, PLACE], scale[shared])
 
     first = np.arange(len(table))
     faces_in_photo: dict[int, dict[int, _Place]] = defaultdict(dict)
@@ -54,14 +60,19 @@ def first_copies(fingerprints: Tensor) -> Tensor:
     return torch.from_numpy(first)
 
 
+def _scaled_places(places: np.ndarray, scale: np.ndarray) -> list[_Place]:
+    centres = (places[:, :2] + 0.5) * scale - 0.5
+    eye_distances = places[:, 2] * scale[:, 0]
+    return [_Place(*place) for place in np.column_stack([centres, eye_distances]).tolist()]
+
+
 def find_copies(fingerprints: Tensor, earlier: Tensor) -> Tensor:
     """(N,) the index of an earlier row that is the same face in the same photo, or -1."""
     first = first_copies(torch.cat([earlier.cpu(), fingerprints.cpu()]))[len(earlier) :]
     return first.masked_fill(first >= len(earlier), -1)
 
 
-def _photos(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N,) each row's photo, and (N, 2) the factors from its pixels to those of one copy of that photo."""
+def _photos(table: np.ndarray) -> _PhotoOfRow:
     # Of rows with equal pixels, one that has a sketch speaks for all.
     sketched_first = np.argsort(table[:, PHOTO_SIZE][:, 0] == 0, kind="stable")
     digests, positions = np.unique(table[sketched_first, DIGEST], return_index=True)
@@ -70,4 +81,5 @@ def _photos(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     photo = link_photos(sketches, images[:, PHOTO_SIZE])
     sizes = images[:, PHOTO_SIZE].clip(1)
     image_of_row = np.searchsorted(digests, table[:, DIGEST])
-    return photo[image_of_row], (sizes[photo] / sizes)[image_of_row]
+    scale = sizes[photo] / sizes
+    return _PhotoOfRow(photo[image_of_row], scale[image_of_row])

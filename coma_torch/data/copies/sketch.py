@@ -37,14 +37,17 @@ def sketch(pixels: np.ndarray) -> bytes:
     _, height, width = pixels.shape
     if height * width >= FINE_FROM_PIXELS:
         fine_cells = _cell_means(pixels, FINE_CELLS)
-        cells = np.einsum("yx,cx->yc", np.einsum("cy,yx->cx", _COARSE_FROM_FINE, fine_cells), _COARSE_FROM_FINE)
+        coarse_rows = np.einsum("cy,yx->cx", _COARSE_FROM_FINE, fine_cells)
+        cells = np.einsum("yx,cx->yc", coarse_rows, _COARSE_FROM_FINE)
         signed = (fine_cells - fine_cells.mean()).ravel() * _FINE_SIGNS
         fine = _wrapped(np.bincount(_FINE_SUM_OF_CELL, signed) / FINE_STEP)
     else:
         cells = _cell_means(pixels, COARSE_CELLS)
         fine = bytes(FINE_SUMS)
     coarse = _wrapped(np.einsum("sc,c->s", _COARSE_MIX, cells.ravel()))
-    steps = np.concatenate([cells[1:] - cells[:-1], cells[:, 1:] - cells[:, :-1]], axis=None)
+    down = cells[1:] - cells[:-1]
+    across = cells[:, 1:] - cells[:, :-1]
+    steps = np.concatenate([down, across], axis=None)
     contrast = (2 * float(steps @ steps) / len(steps)) ** 0.5
     return round(contrast / CONTRAST_STEP).to_bytes(8, "little") + coarse + fine
 
@@ -65,9 +68,10 @@ def _average_rows(values: np.ndarray, cells: int) -> np.ndarray:
     """(H, ...) -> (cells, ...). A matrix product would start BLAS threads inside the decoding threads."""
     rows, weights = _tents(len(values), cells)
     step = max(1, _VALUES_PER_STEP // (rows.shape[1] * values[0].size))
-    parts = [
-        np.einsum("nr,nr...->n...", weights[i : i + step], values[rows[i : i + step]]) for i in range(0, cells, step)
-    ]
+    parts = []
+    for start in range(0, cells, step):
+        some = slice(start, start + step)
+        parts.append(np.einsum("nr,nr...->n...", weights[some], values[rows[some]]))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

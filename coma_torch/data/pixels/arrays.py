@@ -25,6 +25,7 @@ ImagesLike: TypeAlias = ImageLike | Iterable[ImageLike]
 """One image, a batch in a tensor or an array, or any collection of images."""
 
 _MOST_CHANNELS = 4
+_MASK_EXTREMES = 0.9  # the least share of a mask that is wholly clear or opaque; a round number
 _WITH_ALPHA = (2, 4)
 _LAYOUTS = "Tensors are (C, H, W) and arrays are (H, W, C), with 1 to 4 channels; either may be (H, W)."
 
@@ -83,7 +84,7 @@ def _is_alpha(plane: Tensor) -> bool:
     if not levels.numel():
         return False
     extreme = (levels == 0) | (levels == levels.max())
-    return bool(extreme.float().mean() > 0.9)
+    return bool(extreme.float().mean() > _MASK_EXTREMES)
 
 
 def _as_tensor(image: object, label: str = "The image") -> Tensor:
@@ -109,7 +110,9 @@ def _as_tensor(image: object, label: str = "The image") -> Tensor:
     if tensor.dtype == torch.bool or tensor.is_complex():
         raise InputError(f"{label} has the type {tensor.dtype}. Give integers, or floats in 0..1.")
     if len(tensor) in _WITH_ALPHA:
-        return _on_white(_scaled(tensor[:-1], label), _scaled(tensor[-1:], label))
+        colour = _scaled(tensor[:-1], label)
+        alpha = _scaled(tensor[-1:], label)
+        return _on_white(colour, alpha)
     return _scaled(tensor, label)
 
 

@@ -4,8 +4,11 @@ import numpy as np
 
 from coma_torch.runtime.errors import require
 
+# OVERSHOOT and _STUCK_SHARE are round numbers.
 OVERSHOOT = 0.5  # bicubic resizing and added noise take floats a little past 0..1
 
+_WHITE_16_BITS = 65535
+_WIDENING = np.uint16(_WHITE_16_BITS // 255)  # the factor by which the standards widen 8 bits to 16
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 _STUCK_SHARE = 1e-4  # so few pixels past a sensor's range are its defects, or an overlay
 
@@ -16,8 +19,8 @@ def white_level(levels: np.ndarray) -> float:
     if levels.dtype.kind == "f":
         if brightest <= 1 + OVERSHOOT:
             return 1.0
-    elif brightest <= 65535 and not (levels % np.uint16(257)).any():  # 8 bits, widened to 16 as the standards say
-        return 65535.0
+    elif brightest <= _WHITE_16_BITS and not (levels % _WIDENING).any():
+        return float(_WHITE_16_BITS)
     for bits in _SENSOR_BITS:
         if np.count_nonzero(levels >= 2**bits) <= _STUCK_SHARE * levels.size:
             return 2.0**bits - 1

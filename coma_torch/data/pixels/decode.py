@@ -3,7 +3,6 @@
 import io
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,10 +11,12 @@ from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageErro
 
 from coma_torch.data.pixels.bit_depth import unit_range
 from coma_torch.data.pixels.filetypes import NEED_PLUGINS, head, other_kind, starts_as_image
+from coma_torch.data.pixels.quiet import quiet_pillow
 from coma_torch.runtime.errors import InputError
 from coma_torch.runtime.limits import MAX_PIXELS
 
-_SMALL_FILE = 2**16
+_SMALL_FILE = 2**16  # bytes; a round number above the usual file of one cropped face
+# By EXIF orientation.
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -27,22 +28,18 @@ _TO_UPRIGHT = {
 }
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the further frames of a phone's MPO are previews and depth maps
 _PREVIEW_OR_MASK = 0b101  # of a TIFF page's NewSubfileType
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_COLOUR = re.compile(r"(?P<layout>RGB[AX]?;16)(?P<order>[BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-
-# Our own limit on pixels, which lies above Pillow's warning, refuses what is too large.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-# Of all the metadata, only the orientation is used.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 
 
 def read_pixels(path: Path) -> np.ndarray:
     """A file as (C, H, W), upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
     try:
-        with path.open("rb", buffering=_SMALL_FILE) as file:
+        with path.open("rb", buffering=_SMALL_FILE) as file, quiet_pillow():
             # Pillow's many small reads would each hand the interpreter to another decoding thread.
             start = file.read(_SMALL_FILE)
-            return _decode(io.BytesIO(start) if len(start) < _SMALL_FILE else file)
+            is_whole = len(start) < _SMALL_FILE
+            return _decode(io.BytesIO(start) if is_whole else file)
     except Image.DecompressionBombError:
         cause = f"it is past the limit of {MAX_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -73,9 +70,9 @@ def _decode(file: IO[bytes]) -> np.ndarray:
         raise Image.DecompressionBombError
     if getattr(image, "is_animated", False):
         _require_one_picture(image)
-    deep_colour = image.format in ("PNG", "TIFF") and any(_DEEP_COLOUR.match(_raw_mode(t)) for t in image.tile)
-    pixels = from_pillow(image)
-    if deep_colour:
+    is_deep_colour = _is_deep_colour(image)  # loading forgets it
+    pixels = _to_array(image)
+    if is_deep_colour:
         return _with_low_bytes(pixels, file)
     return pixels
 
@@ -96,6 +93,13 @@ def _require_one_picture(image: Any) -> None:
         )
 
 
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Whether a file has 16 bits for each of its colours."""
+    if image.format not in ("PNG", "TIFF"):
+        return False
+    return any(_DEEP_COLOUR.match(_raw_mode(tile)) for tile in image.tile)
+
+
 def _raw_mode(tile: Any) -> str:
     return str(tile.args if isinstance(tile.args, str) else tile.args[0])
 
@@ -108,21 +112,34 @@ def _with_low_bytes(high_bytes: np.ndarray, file: IO[bytes]) -> np.ndarray:
     if high_bytes.max() >= 2**6:  # more than 14 bits are in use
         return high_bytes
     image: ImageFile.ImageFile = Image.open(file)
-    for i, tile in enumerate(image.tile):
-        swapped = _DEEP_COLOUR.sub(lambda mode: mode[1] + _OTHER_BYTE_ORDER[mode[2]], _raw_mode(tile))
-        image.tile[i] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-    return unit_range(high_bytes.astype(np.uint16) * 256 + from_pillow(image), "it")
+    image.tile = [_in_other_byte_order(tile) for tile in image.tile]
+    low_bytes = _to_array(image)
+    return unit_range(high_bytes.astype(np.uint16) * 256 + low_bytes, "it")
 
 
-def from_pillow(image: Image.Image, label: str = "it") -> np.ndarray:
-    """As `read_pixels`, for an image that is open."""
+def _in_other_byte_order(tile: Any) -> Any:
+    raw_mode = _DEEP_COLOUR.sub(lambda mode: mode["layout"] + _OTHER_BYTE_ORDER[mode["order"]], _raw_mode(tile))
+    if isinstance(tile.args, tuple):
+        return tile._replace(args=(raw_mode, *tile.args[1:]))
+    return tile._replace(args=raw_mode)
+
+
+def from_pillow(image: Image.Image, label: str) -> np.ndarray:
+    """As `read_pixels`, for an image that is open. Messages call it `label`."""
+    with quiet_pillow():
+        return _to_array(image, label)
+
+
+def _to_array(image: Image.Image, label: str = "it") -> np.ndarray:
     image = _upright(image)
     if image.mode[0] in "IF":  # convert("L") would clip these to white
         return unit_range(np.asarray(image), label)[None]
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = _on_white(image.convert("RGBA"))
-    array = np.array(image if image.mode == mode else image.convert(mode))
+    if image.mode != mode:
+        image = image.convert(mode)
+    array = np.array(image)
     return array[None] if mode == "L" else array.transpose(2, 0, 1)
 
 

@@ -8,7 +8,7 @@ _BY_PLUGIN = "heic heif jxl cr2 cr3 nef arw dng raf orf rw2 pef srw sr2"
 NEED_PLUGINS = frozenset(f".{suffix}" for suffix in _BY_PLUGIN.split())
 IMAGE_SUFFIXES = NEED_PLUGINS | {f".{suffix}" for suffix in _BUILT_IN.split()}
 
-_HEAD_BYTES = 512
+_HEAD_BYTES = 512  # one block of a tar file, whose mark lies furthest in
 _HEIF = rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)"
 _IMAGE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|RIFF....WEBP|....jP  |....ftypavi[fs]"

@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,18 +13,17 @@ import torch
 from coma_torch.data.pixels.filetypes import named_as_image
 from coma_torch.data.readers.layout import add_by_layout
 from coma_torch.data.readers.path_index import shared_folders, written_parts
-from coma_torch.data.readers.rows import Listing, Row, locate
+from coma_torch.data.readers.rows import QUOTED_CHARACTERS, Line, Listing, Row, locate
 from coma_torch.data.validation import mark_causes
 from coma_torch.geometry.templates import TEMPLATES
 from coma_torch.runtime.errors import require
-
-Lines = Sequence[tuple[str, str]]  # each line's origin and its text
 
 _WORD = re.compile(r"[^\s;|]+")
 _CSV_WORD = re.compile(r"[^\s;|,]+")
 _NUMBER = re.compile(r'"?[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,3})?"?')
 _MISSING = -1.0
-_SAMPLE = 200  # rows that show a list's layout
+_SAMPLE = 200  # rows that show a list's layout; a round number
+_FIRST_LINES = 10  # among which a list names its first image; a round number
 # On 1,346 faces of Sun, Wang and Tang (2013), 99% misfit by under 0.33, and in each wrong layout 99% by over 0.5.
 _WORST_MISFIT = 0.5
 
@@ -52,7 +50,12 @@ _LAYOUTS = (
 )
 
 
-def _fields(line: str) -> tuple[str, list[str]]:
+class _Fields(NamedTuple):
+    path: str
+    numbers: list[str]
+
+
+def _fields(line: str) -> _Fields:
     """The path, which may hold spaces, and the numbers after it. Commas separate unless they mark decimals."""
     words = list(_WORD.finditer(line))
     if not words or not all(_NUMBER.fullmatch(word[0]) for word in words[-4:]):
@@ -61,7 +64,7 @@ def _fields(line: str) -> tuple[str, list[str]]:
     while start > 1 and _NUMBER.fullmatch(words[start - 1][0]):
         start -= 1
     path = line[: words[start - 1].end()].strip('" \t,;|') if words else ""
-    return path, [word[0].strip('"') for word in words[start:]]
+    return _Fields(path, [word[0].strip('"') for word in words[start:]])
 
 
 def _floats(numbers: Sequence[str]) -> list[float]:
@@ -70,7 +73,7 @@ def _floats(numbers: Sequence[str]) -> list[float]:
 
 def is_five_mark_row(line: str) -> bool:
     """Whether a line is a path and as many numbers as one of the layouts has."""
-    return len(_fields(line)[1]) in {layout.numbers for layout in _LAYOUTS}
+    return len(_fields(line).numbers) in {layout.numbers for layout in _LAYOUTS}
 
 
 def _marks(numbers: Sequence[str], layout: _Layout) -> list[float]:
@@ -85,9 +88,11 @@ def _marks(numbers: Sequence[str], layout: _Layout) -> list[float]:
 
 def _misfit(rows: Sequence[Sequence[str]], layout: _Layout) -> float:
     """The median share of the marks' spread that no shifted, scaled and turned template explains."""
-    marks = [found for numbers in rows if (found := _marks(numbers, layout))]
+    marks = [_marks(numbers, layout) for numbers in rows]
+    marks = [face for face in marks if face]
     if not marks:
         return 0.0
+    # As complex numbers, a similarity is one factor, and the best fit is a normalised inner product.
     points = np.array(marks).clip(-1e9, 1e9).view(complex)
     points -= points.mean(1, keepdims=True)
     template = np.array(TEMPLATES["arcface"].marks, dtype=float).view(complex)[:, 0]
@@ -97,31 +102,43 @@ def _misfit(rows: Sequence[Sequence[str]], layout: _Layout) -> float:
     return float(np.median(np.sqrt(np.maximum(1 - explained**2, 0))))
 
 
-def read_five_marks(path: Path, lines: Lines, folder: Path) -> Listing:
-    """Rows of a path and five marks. Of the layouts with so many numbers, the one that shows faces is taken."""
-    fields = [_fields(line) for _, line in lines]
-    lengths = Counter(len(numbers) for _, numbers in fields)
-    count = max((layout.numbers for layout in _LAYOUTS), key=lengths.__getitem__)
-    sample = [numbers for _, numbers in fields if len(numbers) == count][:_SAMPLE]
+def _best_layout(fields: Sequence[_Fields], origin: str) -> _Layout:
+    """Of the layouts with the commonest count of numbers, the one that shows faces."""
+    rows_with = Counter(len(row.numbers) for row in fields)
+    count = max((layout.numbers for layout in _LAYOUTS), key=rows_with.__getitem__)
+    sample = [row.numbers for row in fields if len(row.numbers) == count][:_SAMPLE]
     misfits = {layout: _misfit(sample, layout) for layout in _LAYOUTS if layout.numbers == count}
-    layout = min(misfits, key=misfits.__getitem__)
+    best = min(misfits, key=misfits.__getitem__)
     require(
-        misfits[layout] < _WORST_MISFIT,
-        f"{lines[0][0]}: these {count} numbers are not the image-left eye, the other eye, the nose and the mouth's "
+        misfits[best] < _WORST_MISFIT,
+        f"{origin}: these {count} numbers are not the image-left eye, the other eye, the nose and the mouth's "
         "corners in any order that is known. Give the list a manifest's header.",
     )
-    folder = _image_folder(folder, fields[0][0], folder.parent / "loose_crop")
+    return best
+
+
+def read_five_marks(path: Path, lines: Sequence[Line], folder: Path) -> Listing:
+    """Rows of a path and five marks, in any of the known layouts."""
+    fields = [_fields(line.text) for line in lines]
+    layout = _best_layout(fields, lines[0].origin)
+    folder = _image_folder(folder, fields[0].path, usual=folder.parent / "loose_crop")
     listing = Listing(str(path))
     written = []
-    for (origin, line), (name, numbers) in zip(lines, fields, strict=True):
-        if len(numbers) != count or not name:
-            listing.problems.append(f"{origin}: {line[:80]!r} is not a path and {count} numbers, as other rows are.")
+    for line, (name, numbers) in zip(lines, fields, strict=True):
+        if len(numbers) != layout.numbers or not name:
+            quote = repr(line.text[:QUOTED_CHARACTERS])
+            cause = f"is not a path and {layout.numbers} numbers, as other rows are"
+            listing.problems.append(f"{line.origin}: {quote} {cause}.")
             continue
-        identity = re.sub(r"[.,]0*$", "", numbers[0]) if layout.has_identity else ""
-        written.append((Row(origin, locate(folder, name), identity, _marks(numbers, layout)), name))
+        row = Row(line.origin, locate(folder, name), marks=_marks(numbers, layout))
+        if layout.has_identity:
+            row.identity = re.sub(r"[.,]0*$", "", numbers[0])
+        elif layout is _MTFL:
+            row.identity = _lfw_person(row.path)
+        written.append((row, name))
     if layout.has_identity or layout is _MTFL:
         for row, _ in written:
-            listing.add(replace(row, identity=row.identity or _lfw_person(row.path)))
+            listing.add(row)
     else:
         add_by_written_folders(listing, written)
     return listing
@@ -148,37 +165,54 @@ def add_by_written_folders(listing: Listing, written: Sequence[tuple[Row, str]])
     add_by_layout(listing, Path(listing.name), placed, need_identities=False)
 
 
-def is_retinaface(lines: Lines) -> bool:
+def is_retinaface(lines: Sequence[Line]) -> bool:
     """Whether the first line that names an image does so after a #."""
-    first = next((line for _, line in lines[:10] if named_as_image(line.rstrip(",;")) or is_five_mark_row(line)), "")
-    return first.startswith("#")
+    for line in lines[:_FIRST_LINES]:
+        if named_as_image(line.text.rstrip(",;")) or is_five_mark_row(line.text):
+            return line.text.startswith("#")
+    return False
 
 
-def read_retinaface(path: Path, lines: Lines, folder: Path) -> Listing:
+def read_retinaface(path: Path, lines: Sequence[Line], folder: Path) -> Listing:
     """A line "# image", then one per face: x, y, w, h, perhaps five times x, y and a flag, and perhaps a blur score.
 
     The folders are events, so there are no identities.
     """
-    names = [line[1:].strip() for _, line in lines if line.startswith("#") and named_as_image(line)]
-    folder = _image_folder(folder, names[0] if names else "", folder / "images")
+    names = (_announced_image(line.text) for line in lines)
+    first_name = next(filter(None, names), "")
+    folder = _image_folder(folder, first_name, usual=folder / "images")
     listing = Listing(str(path))
     image = None
     for origin, line in lines:
-        if line.startswith("#") and named_as_image(line):
-            image = Row(origin, locate(folder, line[1:].strip()))
+        if image_name := _announced_image(line):
+            image = Row(origin, locate(folder, image_name))
             listing.add(image)
             continue
         name, numbers = _fields(f"face {line}")
         if image is None or name != "face" or len(numbers) not in (4, 19, 20):
-            listing.problems.append(f"{origin}: {line[:80]!r} is neither '# IMAGE' nor a face of 4 or 20 numbers.")
+            quote = repr(line[:QUOTED_CHARACTERS])
+            listing.problems.append(f"{origin}: {quote} is neither '# IMAGE' nor a face of 4 or 20 numbers.")
             continue
         if listing.rows[-1] is image:  # which stood for an image with no listed face
             listing.rows.pop()
-        values = _floats(numbers)
-        marks = [value for start in range(4, len(values) - 2, 3) for value in values[start : start + 2]]
-        listing.add(Row(origin, image.path, marks=[] if _MISSING in marks else marks, box=values[:4]))
+        listing.add(_retinaface_row(origin, image.path, _floats(numbers)))
     _drop_degenerate(listing)
     return listing
+
+
+def _announced_image(line: str) -> str:
+    """The name in a line "# image", or nothing."""
+    return line[1:].strip() if line.startswith("#") and named_as_image(line) else ""
+
+
+def _retinaface_row(origin: str, image: Path, values: Sequence[float]) -> Row:
+    marks: list[float] = []
+    for start in range(4, len(values) - 2, 3):
+        x, y, _flag = values[start : start + 3]
+        marks += [x, y]
+    if _MISSING in marks:
+        marks = []
+    return Row(origin, image, marks=marks, box=values[:4])
 
 
 def _drop_degenerate(listing: Listing) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,22 +20,38 @@ _STRAY = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__"}
 _ANNOTATIONS = {".eye", ".pts", ".csv", ".txt", ".md", ".json", ".xml", ".yaml", ".names"}
 _NOT_PHOTOS = _ANNOTATIONS | {".bak", ".bad", ".old", ".orig", ".tmp", ".part", ".crdownload", ".thm"}
 
+# The 68 points of iBUG's layout, counted from 0. Its coordinates count from 1.
+_POINTS = 68
+_LEFT_EYE = slice(36, 42)
+_RIGHT_EYE = slice(42, 48)
+_NOSE_AND_MOUTH = [30, 48, 54]
 
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+_NAMED_IN_A_NOTE = 10
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _natural_key(name: str) -> list[str | int]:
+    """Sorts s2 before s10."""
+    parts: list[Any] = re.split(r"([0-9]+)", name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
+
+
+def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file below a folder, in natural order, without hidden and system files. Links are followed once."""
-    if (real := folder.resolve()) in above:
+    real = folder.resolve()
+    if real in ancestors:
         return
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: _natural(entry.name))
+        entries = sorted(os.scandir(folder), key=lambda entry: _natural_key(entry.name))
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
     for entry in entries:
-        if not entry.name.startswith(".") and entry.name.lower() not in _STRAY:
-            yield from walk(folder / entry.name, above | {real}) if entry.is_dir() else [folder / entry.name]
+        if entry.name.startswith(".") or entry.name.lower() in _STRAY:
+            continue
+        if entry.is_dir():
+            yield from walk(folder / entry.name, ancestors | {real})
+        else:
+            yield folder / entry.name
 
 
 def images_among(files: Iterable[Path]) -> list[Path]:
@@ -55,27 +71,47 @@ def read_folder(folder: Path, need_identities: bool = True) -> Listing:
     marks_files = {file.with_suffix(""): file for file in files if file.suffix.lower() in MARKS_SUFFIXES}
     placed = []
     for image in images:
-        marks_file = next(filter(None, map(marks_files.get, _marks_stems(image))), None) if marks_files else None
-        placed.append((_row(listing, image, marks_file), image.parts[len(folder.parts) : -1]))
+        row = _row(listing, image, _marks_file_among(marks_files, image))
+        place = image.parts[len(folder.parts) : -1]
+        placed.append((row, place))
     add_by_layout(listing, folder, placed, need_identities)
-    left_out = sorted(set(files) - set(images)) if len(images) < len(files) else []
-    if other := [file for file in left_out if file.suffix.lower() not in _ANNOTATIONS]:
-        if not images and (kind := other_kind(head(other[0]))):
-            raise InputError(f"{folder} holds no images. {other[0]} is {kind}.")
-        names = ", ".join(map(str, other[:10]))
-        listing.notes.append(f"{len(other)} files are not images, or are backups, and were left out.\n{names}")
+    if len(images) < len(files):
+        _note_other_files(listing, files, images)
     return listing
+
+
+def _marks_file_among(marks_files: Mapping[Path, Path], image: Path) -> Path | None:
+    """`marks_files` holds each by its path without the suffix."""
+    if not marks_files:  # which is usual, and spares making each image's stems
+        return None
+    for stem in _marks_stems(image):
+        if stem in marks_files:
+            return marks_files[stem]
+    return None
+
+
+def _note_other_files(listing: Listing, files: Sequence[Path], images: Sequence[Path]) -> None:
+    """Say which files are neither images nor annotations. Where there are no images, say what the first one is."""
+    left_out = sorted(set(files) - set(images))
+    others = [file for file in left_out if file.suffix.lower() not in _ANNOTATIONS]
+    if not others:
+        return
+    if not images:
+        kind = other_kind(head(others[0]))
+        require(not kind, f"{listing.name} holds no images. {others[0]} is {kind}.")
+    names = ", ".join(map(str, others[:_NAMED_IN_A_NOTE]))
+    listing.notes.append(f"{len(others)} files are not images, or are backups, and were left out.\n{names}")
 
 
 def read_image_folder(dataset: Any, need_identities: bool = True) -> Listing:
     """A torchvision ImageFolder. Its classes are the top folders, which may be a split and not people."""
     root = Path(dataset.root)
     listing = Listing(str(root))
-    rows = [
-        Row(str(path), Path(path).absolute(), str(dataset.classes[label]))
-        for path, label in dataset.samples
-        if not Path(path).name.startswith(".")
-    ]
+    rows = []
+    for written, label in dataset.samples:
+        path = Path(written)
+        if not path.name.startswith("."):
+            rows.append(Row(str(written), path.absolute(), identity=str(dataset.classes[label])))
     if all(row.path.is_relative_to(root.absolute() / row.identity) for row in rows):
         depth = len(root.absolute().parts)
         placed = [(replace(row, identity=""), row.path.parts[depth:-1]) for row in rows]
@@ -90,10 +126,18 @@ def read_images(images: Sequence[Path]) -> Listing:
     """Image files, with the marks beside each if there are any."""
     listing = Listing(str(images[0]) if len(images) == 1 else "The list of images")
     for image in images:
-        suffixes = [*MARKS_SUFFIXES, *map(str.upper, MARKS_SUFFIXES)]
-        beside = (Path(f"{stem}{suffix}") for stem in _marks_stems(image) for suffix in suffixes)
-        listing.add(_row(listing, image, next(filter(os.path.isfile, beside), None)))
+        listing.add(_row(listing, image, _marks_file_beside(image)))
     return listing
+
+
+def _marks_file_beside(image: Path) -> Path | None:
+    suffixes = [*MARKS_SUFFIXES, *map(str.upper, MARKS_SUFFIXES)]
+    for stem in _marks_stems(image):
+        for suffix in suffixes:
+            file = Path(f"{stem}{suffix}")
+            if os.path.isfile(file):
+                return file
+    return None
 
 
 def read_marks_file(path: Path) -> Listing:
@@ -121,16 +165,27 @@ def _row(listing: Listing, image: Path, marks_file: Path | None) -> Row:
 
 
 def _read_marks(path: Path) -> list[float]:
-    numbers = []
-    for number, line in enumerate(read_lines(path), 1):
-        if not re.match(r"\s*([#{}]|version|n_points|$)", line):
-            try:
-                numbers += [float(word) for word in line.split()]
-            except ValueError:
-                raise InputError(f"{path}, line {number}: {line.strip()!r} is not a row of numbers.") from None
-    if path.suffix.lower() == ".eye":  # BioID names the eyes from the subject's side
+    """x, y, x, y, ... of a BioID file's two marks, or of the five that 68 points give."""
+    numbers = _read_numbers(path)
+    if path.suffix.lower() == ".eye":
         require(len(numbers) == 4, f"{path} has {len(numbers)} numbers, and a BioID file has 4.")
-        return numbers[2:] + numbers[:2]
-    require(len(numbers) == 136, f"{path} has {len(numbers) / 2:g} points. Only the 68-point layout is read.")
-    points = np.array(numbers).reshape(68, 2) - 1
-    return np.concatenate([points[36:42].mean(0), points[42:48].mean(0), *points[[30, 48, 54]]]).tolist()
+        return numbers[2:] + numbers[:2]  # BioID names the eyes from the subject's side
+    point_count = len(numbers) / 2
+    require(point_count == _POINTS, f"{path} has {point_count:g} points. Only the 68-point layout is read.")
+    points = np.array(numbers).reshape(_POINTS, 2) - 1
+    left_eye = points[_LEFT_EYE].mean(0)
+    right_eye = points[_RIGHT_EYE].mean(0)
+    return np.concatenate([left_eye, right_eye, *points[_NOSE_AND_MOUTH]]).tolist()
+
+
+def _read_numbers(path: Path) -> list[float]:
+    numbers = []
+    for line_number, line in enumerate(read_lines(path), 1):
+        is_heading = re.match(r"\s*([#{}]|version|n_points|$)", line)
+        if is_heading:
+            continue
+        try:
+            numbers += [float(word) for word in line.split()]
+        except ValueError:
+            raise InputError(f"{path}, line {line_number}: {line.strip()!r} is not a row of numbers.") from None
+    return numbers

@@ -75,8 +75,10 @@ def _find_layout(root: Path, samples: dict[Place, str], depth: int = 0) -> _Layo
     tops = list(dict.fromkeys(place[0] for place in samples))
     nested = any(len(place) > 1 for place in samples)
     if len(tops) == 1 and nested and _is_wrapper(root, tops[0], samples):
-        return _find_layout(root / tops[0], {place[1:]: name for place, name in samples.items()}, depth + 1)
-    if (nested or len(tops) > 1) and (roles := _roles(tops)):
+        unwrapped = {place[1:]: name for place, name in samples.items()}
+        return _find_layout(root / tops[0], unwrapped, depth + 1)
+    roles = _roles(tops) if nested or len(tops) > 1 else {}
+    if roles:
         return _Layout(root, depth, words.sides_of(roles, str(root)), side_level=0)
     collections = [top for top in tops if words.names_a_collection(top)]
     if collections == tops and not nested:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import SPLITS, Faces
+from coma_torch.data.per_image import Numbers
 from coma_torch.data.pixels.arrays import ImagesLike
 from coma_torch.data.pixels.filetypes import is_image
 from coma_torch.data.readers.folders import MARKS_SUFFIXES, read_folder, read_image_folder, read_images, read_marks_file
@@ -25,6 +26,8 @@ from coma_torch.runtime.files import PathLike
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_MAX_LOG_STRETCH = 0.02  # of an image against a template, which allows for sides rounded to whole pixels
 
 
 class DataFrameLike(Protocol):
@@ -48,7 +51,7 @@ FacesLike: TypeAlias = Faces | PathLike | DataFrameLike | ImageFolderLike | Imag
 def load_faces(
     source: FacesLike,
     *,
-    eyes: Any = None,
+    eyes: Numbers | Template | str | None = None,
     images: PathLike | None = None,
     train_list: PathLike | None = None,
     gallery_list: PathLike | None = None,
@@ -65,11 +68,33 @@ def load_faces(
         eyes: For pre-cropped sets: one position (left x, left y, right x, right y) or a template, for all
             rows that have none.
         images: The folder that relative paths start from. By default, the list's own.
-        train_list, gallery_list, probe_list: Files of image names that select the rows and give the split.
-            Beside FERET's coordinates, feret_fa.names and feret_fb.names are the defaults.
+        train_list: A file of image names, which selects the rows to fit on. With any of the three lists, rows that
+            none names are left out.
+        gallery_list: Likewise, the rows to enrol. Beside FERET's coordinates, feret_fa.names is the default.
+        probe_list: Likewise, the rows to recognise. There, feret_fb.names is the default.
         seed: Of the split that is made if there is none.
         check_marks: Whether `net` checks each row's marks.
         need_identities: False reads folders that do not show who is who, and gives their images no identities.
+
+    Returns:
+        One row per face. Its `notes` say what was decided for you on the way.
+
+    Raises:
+        InputError: It lists every bad row, with its file, its line and the cause.
+
+    Example:
+        >>> import tempfile
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> import coma_torch as coma
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.new("L", (92, 112)).save(Path(folder, "ann.png"))
+        ...     manifest = Path(folder, "faces.csv")
+        ...     header = "path,identity,left_eye_x,left_eye_y,right_eye_x,right_eye_y"
+        ...     _ = manifest.write_text(f"{header}\\nann.png,Ann,27,51,62,51")
+        ...     faces = coma.load_faces(manifest)
+        >>> faces.identities, faces.eyes.tolist()
+        (['Ann'], [[[27.0, 51.0], [62.0, 51.0]]])
     """
     name_lists = {"train": train_list, "gallery": gallery_list, "probe": probe_list}
     given_lists = {split: Path(path).expanduser() for split, path in name_lists.items() if path}
@@ -105,7 +130,9 @@ def _read_path(path: Path, images: Path | None, need_identities: bool) -> Listin
     lines = read_lines(path)
     folder = images or path.parent.absolute()
     header = find_header(lines)
-    return read_manifest(path, lines, header, folder) if header else read_list(path, lines, folder)
+    if header is None:
+        return read_list(path, lines, folder)
+    return read_manifest(path, lines, header, folder)
 
 
 def _with_ferets_lists(listing: Listing, path: Path, given: dict[str, Path]) -> dict[str, Path]:
@@ -137,33 +164,42 @@ def _all_paths(items: Iterable[Any]) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def _with_eyes(faces: Faces, eyes: Any) -> Faces:
+def _with_eyes(faces: Faces, eyes: Numbers | Template | str | None) -> Faces:
     if eyes is None:
         return faces
-    if isinstance(eyes, Template) or (isinstance(eyes, str) and (eyes.lower() in TEMPLATES or ":" in eyes)):
+    if isinstance(eyes, Template):
+        shared = _template_eyes(faces, eyes)
+    elif isinstance(eyes, str) and (eyes.lower() in TEMPLATES or ":" in eyes):
         shared = _template_eyes(faces, as_template(eyes))
     else:
-        try:
-            numbers = [float(n) for n in eyes.replace(",", " ").split()] if isinstance(eyes, str) else eyes
-            shared = torch.as_tensor(numbers).float().reshape(1, 2, 2)
-        except (ValueError, TypeError, RuntimeError):
-            raise InputError(
-                f"eyes is {eyes!r}. Give LEFT_X,LEFT_Y,RIGHT_X,RIGHT_Y or one of {', '.join(TEMPLATES)}."
-            ) from None
-        refuse(mark_problems(shared, torch.full((1, 4), torch.nan), ["The eye position for all images"]))
+        shared = _given_eyes(eyes)
     marks = faces.marks.clone()
     marks[:, :2] = torch.where(faces.marked[:, None, None], faces.eyes, shared)
     count = int((~faces.marked).sum())
     return replace(faces, marks=marks).noting(f"{count} images without marks were given one eye position.")
 
 
+def _given_eyes(eyes: Numbers | str) -> Tensor:
+    """(1, 2, 2) from four numbers, which may be text."""
+    try:
+        numbers = [float(word) for word in eyes.replace(",", " ").split()] if isinstance(eyes, str) else eyes
+        position = torch.as_tensor(numbers).float().reshape(1, 2, 2)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(
+            f"eyes is {eyes!r}. Give LEFT_X,LEFT_Y,RIGHT_X,RIGHT_Y or one of {', '.join(TEMPLATES)}."
+        ) from None
+    no_box = torch.full((1, 4), torch.nan)
+    refuse(mark_problems(position, no_box, ["The eye position for all images"]))
+    return position
+
+
 def _template_eyes(faces: Faces, template: Template) -> Tensor:
-    """The template's eyes in each image, which may be the template at another size."""
-    scale = torch.tensor([facts[:2] for facts in faces.inspect()]) / torch.tensor([template.width, template.height])
-    refuse(
-        [
-            f"{faces.origins[i]}: the image does not have the shape of the {template.width}x{template.height} template."
-            for i in (((scale[:, 0] / scale[:, 1]).log().abs() > 0.02) & ~faces.marked).nonzero()[:, 0].tolist()
-        ]
-    )
+    """(N, 2, 2) the template's eyes in each image, which may be the template at another size."""
+    sizes = torch.tensor([(image.width, image.height) for image in faces.inspect()])
+    scale = sizes / torch.tensor([template.width, template.height])
+    scale_x, scale_y = scale.unbind(1)
+    is_stretched = (scale_x / scale_y).log().abs() > _MAX_LOG_STRETCH
+    misfits = faces[is_stretched & ~faces.marked]
+    cause = f"the image does not have the shape of the {template.width}x{template.height} template"
+    refuse([f"{origin}: {cause}." for origin in misfits.origins])
     return resize_points(torch.tensor(template.marks[:2]), scale[:, None])

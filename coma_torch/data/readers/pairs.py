@@ -2,11 +2,10 @@
 
 import contextlib
 import csv
-import os
+import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +15,8 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.data.names import name_key
 from coma_torch.data.pixels.filetypes import IMAGE_SUFFIXES, named_as_image
-from coma_torch.data.readers.path_index import Parts, PathIndex, shared_folders, written_parts
-from coma_torch.data.readers.rows import locate, read_lines
+from coma_torch.data.readers.row_finder import RowFinder
+from coma_torch.data.readers.rows import LONGEST_LINE, read_lines
 from coma_torch.data.readers.split_words import squeezed
 from coma_torch.runtime.errors import InputError, refuse, require
 from coma_torch.runtime.files import PathLike
@@ -35,14 +34,19 @@ _HEADER = tuple(
 )
 _SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 _PATH_OR_WORD = re.compile(rf'"([^"]*)"|(-?[01](?= )|\S.{{0,300}}?(?:{_SUFFIX})(?!\S)|\S+)', re.IGNORECASE)
-_LONGEST_LINE = 5000
-_HEADING_LINES = 5
+_HEADING_LINES = 5  # the most; a round number
 _FORMS = "expected NAME N N, NAME N NAME N, or two paths and then 1 for one person or 0 for two."
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Row i of `first` is enrolled, row i of `second` probes it, and `same[i]` says if they show one person."""
+    """Pairs of faces to verify. `load_pairs` makes them, and `sweep` takes them in place of a gallery and probes.
+
+    Attributes:
+        first: Row i is the face of pair i that is enrolled, and is never moved.
+        second: Row i probes it.
+        same: (N,) whether the two show one person.
+    """
 
     first: Faces
     second: Faces
@@ -56,17 +60,49 @@ class _Pair(NamedTuple):
     same: bool
 
 
+class _Line(NamedTuple):
+    origin: str
+    cells: list[str]
+
+
 def load_pairs(path: PathLike, faces: Faces) -> Pairs:
     """Read pairs of the images among `faces`. Pairs that lack an image are left out, and counted in a note.
 
     A line is "name 1 2" or "name 1 other 2", for the images name_0001 and so on, or two paths with a label before
     or after them. In CALFW's and CPLFW's form, a pair is two lines of a file name and a label.
+
+    Args:
+        path: The list of pairs.
+        faces: They hold the images, with any marks, as `load_faces` reads them from files.
+
+    Returns:
+        The pairs in the list's order. There is at least one of one person, and one of two.
     """
     path = Path(path).expanduser()
     listed = _read_pairs(path)
     require(listed, f"{path} lists no pairs.")
-    finder = _Finder(faces, path.parent, [name for pair in listed for name in (pair.first, pair.second)])
-    first, second, same, problems = [], [], [], []
+    pairs = _look_up(listed, faces, path.parent)
+    found = len(pairs.same)
+    require(
+        pairs.same.any() and not pairs.same.all(),
+        f"{path}: the faces hold both images of {found} of its {len(listed)} pairs. "
+        "Pairs of one person and of two are both needed.",
+    )
+    if found < len(listed):
+        note = f"{len(listed) - found} of the {len(listed)} pairs lack an image, and were left out."
+        pairs = replace(pairs, first=pairs.first.noting(note), second=pairs.second.noting(note))
+    _check_polarity(path, pairs)
+    return pairs
+
+
+def _look_up(listed: Sequence[_Pair], faces: Faces, folder: Path) -> Pairs:
+    """The pairs whose two images are both among the faces."""
+    names = [name for pair in listed for name in (pair.first, pair.second)]
+    finder = RowFinder(faces, folder, names)
+    first_rows = []
+    second_rows = []
+    same = []
+    problems = []
     for pair in listed:
         try:
             first_row = finder.row(pair.first)
@@ -75,35 +111,48 @@ def load_pairs(path: PathLike, faces: Faces) -> Pairs:
             problems.append(f"{pair.origin}: {error}")
             continue
         if first_row is not None and second_row is not None:
-            first.append(first_row)
-            second.append(second_row)
+            first_rows.append(first_row)
+            second_rows.append(second_row)
             same.append(pair.same)
     refuse(problems)
-    require(
-        set(same) == {True, False},
-        f"{path}: the faces hold both images of {len(same)} of its {len(listed)} pairs. "
-        "Pairs of one person and of two are both needed.",
-    )
-    if len(same) < len(listed):
-        faces = faces.noting(f"{len(listed) - len(same)} of the {len(listed)} pairs lack an image, and were left out.")
-    pairs = Pairs(faces[first], faces[second], torch.tensor(same))
-    _check_polarity(path, pairs)
-    return pairs
+    return Pairs(faces[first_rows], faces[second_rows], torch.tensor(same, dtype=torch.bool))
 
 
 def _read_pairs(path: Path) -> list[_Pair]:
-    lines = [(f"{path}, line {n}", _cells(line[:_LONGEST_LINE])) for n, line in enumerate(read_lines(path), 1)]
-    lines = [(origin, cells) for origin, cells in lines if any(cells) and not cells[0].startswith("#")]
-    headings: list[list[str]] = []
-    while lines and len(headings) < _HEADING_LINES and _is_heading(lines[0][1]):
-        headings.append(lines.pop(0)[1])
-    columns = next(filter(None, map(_named_columns, headings)), None)
-    lines = [(origin, _chosen(cells, columns)) for origin, cells in lines if cells not in headings]
-    if lines and all(len(cells) == 2 and named_as_image(cells[0]) and cells[1].isdecimal() for _, cells in lines):
+    lines = _below_headings(_filled_lines(path))
+    if lines and all(_is_image_and_label(line.cells) for line in lines):
         return _two_lines_each(lines)
-    pairs = [_pair(origin, cells) for origin, cells in lines]
-    refuse([f"{origin}: {_FORMS}" for (origin, _), pair in zip(lines, pairs, strict=True) if pair is None])
-    return [pair for pair in pairs if pair]
+    pairs = []
+    problems = []
+    for line in lines:
+        if pair := _pair(line.origin, line.cells):
+            pairs.append(pair)
+        else:
+            problems.append(f"{line.origin}: {_FORMS}")
+    refuse(problems)
+    return pairs
+
+
+def _filled_lines(path: Path) -> list[_Line]:
+    """The lines that are neither empty nor comments."""
+    lines = []
+    for number, text in enumerate(read_lines(path), 1):
+        cells = _cells(text[:LONGEST_LINE])
+        if any(cells) and not cells[0].startswith("#"):
+            lines.append(_Line(f"{path}, line {number}", cells))
+    return lines
+
+
+def _below_headings(lines: Sequence[_Line]) -> list[_Line]:
+    """Without the headings and their repeats, and with only the columns that a header names."""
+    first_lines = (line.cells for line in lines[:_HEADING_LINES])
+    headings = list(itertools.takewhile(_is_heading, first_lines))
+    columns = next(filter(None, map(_named_columns, headings)), None)
+    return [_Line(line.origin, _chosen(line.cells, columns)) for line in lines if line.cells not in headings]
+
+
+def _is_image_and_label(cells: Sequence[str]) -> bool:
+    return len(cells) == 2 and named_as_image(cells[0]) and cells[1].isdecimal()
 
 
 def _cells(line: str) -> list[str]:
@@ -135,8 +184,13 @@ def _is_heading(cells: Sequence[str]) -> bool:
 
 def _named_columns(header: Sequence[str]) -> list[int] | None:
     """Where a header puts the first image, the second and the label."""
-    found = [[i for i, name in enumerate(header) if pattern.fullmatch(squeezed(name))] for pattern in _HEADER]
-    return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else None
+    columns = []
+    for pattern in _HEADER:
+        matching = [i for i, name in enumerate(header) if pattern.fullmatch(squeezed(name))]
+        if len(matching) != 1:
+            return None
+        columns += matching
+    return columns
 
 
 def _chosen(cells: Sequence[str], columns: Sequence[int] | None) -> list[str]:
@@ -150,79 +204,53 @@ def _label(cell: str) -> bool | None:
     """Whether a label says one person. None if it is no label."""
     with contextlib.suppress(ValueError):
         cell = f"{float(cell.replace(',', '.')):g}"
-    return cell.lower() in _SAME if cell.lower() in _SAME + _DIFFERENT else None
+    if cell.lower() in _SAME:
+        return True
+    return False if cell.lower() in _DIFFERENT else None
 
 
 def _pair(origin: str, cells: Sequence[str]) -> _Pair | None:
-    numbers = [cell.isdecimal() and len(cell) < 10 for cell in cells]
-    if len(cells) == 3 and numbers[1] and numbers[2]:
-        return _Pair(origin, _lfw_name(cells[0], cells[1]), _lfw_name(cells[0], cells[2]), True)
-    if len(cells) == 4 and numbers[1] and numbers[3]:
-        same = name_key(cells[0]) == name_key(cells[2])
-        return _Pair(origin, _lfw_name(cells[0], cells[1]), _lfw_name(cells[2], cells[3]), same)
-    if len(cells) == 3 and not numbers[1]:
-        if (label := _label(cells[2])) is not None:
-            return _Pair(origin, cells[0], cells[1], label)
-        if (label := _label(cells[0])) is not None:
-            return _Pair(origin, cells[1], cells[2], label)
+    match cells:
+        case [person, first, second] if _is_number(first) and _is_number(second):
+            return _Pair(origin, _lfw_name(person, first), _lfw_name(person, second), same=True)
+        case [person, first, other_person, second] if _is_number(first) and _is_number(second):
+            same = name_key(person) == name_key(other_person)
+            return _Pair(origin, _lfw_name(person, first), _lfw_name(other_person, second), same)
+        case [before, path, after] if not _is_number(path):
+            return _labelled_paths(origin, before, path, after)
     return None
+
+
+def _labelled_paths(origin: str, before: str, path: str, after: str) -> _Pair | None:
+    """Two paths with a label after them, or else before."""
+    same = _label(after)
+    if same is not None:
+        return _Pair(origin, before, path, same)
+    same = _label(before)
+    if same is not None:
+        return _Pair(origin, path, after, same)
+    return None
+
+
+def _is_number(cell: str) -> bool:
+    """Whether a cell could number one of a person's images."""
+    return cell.isdecimal() and len(cell) < 10
 
 
 def _lfw_name(person: str, number: str) -> str:
     return f"{person}_{int(number):04d}"
 
 
-def _two_lines_each(lines: Sequence[tuple[str, list[str]]]) -> list[_Pair]:
+def _two_lines_each(lines: Sequence[_Line]) -> list[_Pair]:
     """The label is 0 for two people, and otherwise 1 or the fold's number."""
-    require(len(lines) % 2 == 0, f"{lines[-1][0]}: this image has no partner on a next line.")
+    require(len(lines) % 2 == 0, f"{lines[-1].origin}: this image has no partner on a next line.")
     pairs = []
-    for (origin, (first, label)), (_, (second, other_label)) in zip(lines[::2], lines[1::2], strict=True):
-        require(label == other_label, f"{origin}: the next line has another label, so the two are no pair.")
-        pairs.append(_Pair(origin, first, second, bool(label.strip("0"))))
+    for line, next_line in zip(lines[::2], lines[1::2], strict=True):
+        first, label = line.cells
+        second, next_label = next_line.cells
+        require(label == next_label, f"{line.origin}: the next line has another label, so the two are no pair.")
+        pairs.append(_Pair(line.origin, first, second, same=bool(label.strip("0"))))
     return pairs
-
-
-class _Finder:
-    """The row among the faces that a pairs file means by each path or LFW name."""
-
-    def __init__(self, faces: Faces, folder: Path, names: Sequence[str]) -> None:
-        self.faces = faces
-        self.folder = folder
-        self.index = PathIndex(faces.sources)
-        # Folders that all paths share may be those of the machine that wrote the file.
-        self.shared_folders = shared_folders({written_parts(name)[:-1] for name in names})
-        self.row = cache(self._row)
-
-    @cached_property
-    def _rows_of_file(self) -> dict[Path, list[int]]:
-        rows: dict[Path, list[int]] = {}
-        real_folder = cache(Path.resolve)
-        for row, source in enumerate(self.faces.sources):
-            if isinstance(source, Path):
-                rows.setdefault(real_folder(source.parent) / source.name, []).append(row)
-        return rows
-
-    def _row(self, written: str) -> int | None:
-        rows = self._beside_the_list(written) or self._by_tail(written_parts(written))
-        if not rows:
-            return None
-        sources = list(dict.fromkeys(str(self.faces.sources[row]) for row in rows))
-        if len(sources) > 1:
-            raise InputError(f"{written} may be {sources[0]} or {sources[1]}. Give pairs by path, or fewer faces.")
-        if len(rows) > 1 and len(self.faces[rows].rough_boxes().nan_to_num().unique(dim=0)) > 1:
-            raise InputError(f"{written} is listed with several faces, as at {self.faces.origins[rows[-1]]}. Keep one.")
-        return rows[0]
-
-    def _beside_the_list(self, written: str) -> list[int]:
-        if not written or not os.path.isfile(file := locate(self.folder, written)):
-            return []
-        return self._rows_of_file.get(file.parent.resolve() / file.name, [])
-
-    def _by_tail(self, parts: Parts) -> list[int]:
-        for dropped in range(self.shared_folders + 1):
-            if rows := self.index.ending_in(parts[dropped:]):
-                return rows
-        return []
 
 
 def _check_polarity(path: Path, pairs: Pairs) -> None:

@@ -8,15 +8,30 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.names import case_problems, clean_name
 from coma_torch.data.pixels.filetypes import head, other_kind, starts_as_image
-from coma_torch.data.validation import mark_problems
+from coma_torch.data.validation import mark_problems, unreadable_problems
 from coma_torch.runtime.errors import InputError, refuse, require
 from coma_torch.runtime.limits import MAX_ROWS, MAX_TABLE_BYTES
+
+# These are round numbers.
+LONGEST_LINE = 5000  # characters of a line that a reader looks at
+QUOTED_CHARACTERS = 80  # of a bad line, in its message
+_DECODED_FOR_A_REFUSAL = 20_000  # rows, so that a refusal stays quick
+_LINES_BESIDE_ROWS = 100  # titles, headers and comments
+
+
+class Line(NamedTuple):
+    """A line of a list, and where it is for messages."""
+
+    origin: str
+    text: str
 
 
 @dataclass(slots=True)
@@ -52,37 +67,49 @@ class Listing:
     def faces(self, seed: int) -> Faces:
         """Check the rows, and raise or return them."""
         rows = self.rows
-        width = 10 if any(len(row.marks) == 10 for row in rows) else 4
-        marks = torch.tensor([[*r.marks, *[math.nan] * (width - len(r.marks))] for r in rows]).view(-1, width // 2, 2)
-        boxes = torch.tensor([r.box or [math.nan] * 4 for r in rows]).view(-1, 4).float()
-        origins = [row.origin for row in rows]
-        missing = [f"{r.origin}: there is no file {r.path}." for r in rows if not os.path.isfile(r.path)]
+        has_five_marks = any(len(row.marks) == 10 for row in rows)
+        mark_count = 5 if has_five_marks else 2
+        marks = _padded([row.marks for row in rows], 2 * mark_count)
         faces = Faces(
-            [row.path for row in rows],
-            [row.identity for row in rows],
-            marks.float(),
-            boxes,
-            [row.split for row in rows],
-            [row.group for row in rows],
-            origins,
-            tuple(self.notes),
-            seed,
+            sources=[row.path for row in rows],
+            identities=[row.identity for row in rows],
+            marks=marks.view(-1, mark_count, 2),
+            boxes=_padded([row.box for row in rows], 4),
+            splits=[row.split for row in rows],
+            groups=[row.group for row in rows],
+            origins=[row.origin for row in rows],
+            notes=tuple(self.notes),
+            seed=seed,
         )
-        problems = self.problems + missing + mark_problems(marks, boxes, origins) + self._unclear()
+        problems = self.problems + self._missing_files()
+        problems += mark_problems(faces.marks, faces.boxes, faces.origins)
+        problems += case_problems(faces.identities, faces.origins)
+        problems += self._missing_splits()
         if problems:  # the user is about to edit the list, so name its unreadable images too
-            present = [row for row in rows[:20_000] if os.path.isfile(row.path)]
-            facts = faces.store.facts([row.path for row in present])
-            problems += [f"{r.origin}: {f}" for r, f in zip(present, facts, strict=True) if isinstance(f, InputError)]
+            problems += _unreadable_images(faces[:_DECODED_FOR_A_REFUSAL])
         refuse(problems)
         require(rows, f"{self.name} lists no images.")
         return faces
 
-    def _unclear(self) -> list[str]:
-        problems = case_problems([row.identity for row in self.rows], [row.origin for row in self.rows])
-        if any(row.split for row in self.rows):
-            unplaced = [row for row in self.rows if not row.split]
-            problems += [f"{row.origin}: the split is empty, though other rows have one." for row in unplaced]
-        return problems
+    def _missing_files(self) -> list[str]:
+        return [f"{row.origin}: there is no file {row.path}." for row in self.rows if not os.path.isfile(row.path)]
+
+    def _missing_splits(self) -> list[str]:
+        if not any(row.split for row in self.rows):
+            return []
+        return [f"{row.origin}: the split is empty, though other rows have one." for row in self.rows if not row.split]
+
+
+def _padded(rows: Sequence[Sequence[float]], length: int) -> Tensor:
+    """(N, length) each row's numbers, and then NaN."""
+    padded = [[*numbers, *[math.nan] * (length - len(numbers))] for numbers in rows]
+    return torch.tensor(padded, dtype=torch.float32).view(-1, length)
+
+
+def _unreadable_images(faces: Faces) -> list[str]:
+    present = faces[[row for row, source in enumerate(faces.sources) if os.path.isfile(str(source))]]
+    found = present.store.facts(present.sources)
+    return unreadable_problems(found, present.sources, present.origins)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -96,13 +123,18 @@ def read_lines(path: Path) -> list[str]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines()
     except UnicodeDecodeError:
-        binary = re.search(rb"[\0-\x08]", start) and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        require(not binary, f"{path} is a binary file of an unknown kind, and neither a list nor an image.")
+        require(not _is_binary(start), f"{path} is a binary file of an unknown kind, and neither a list nor an image.")
         raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    require(len(lines) <= MAX_ROWS + 100, f"{path} is past the limit of {MAX_ROWS:,} rows.")
+    require(len(lines) <= MAX_ROWS + _LINES_BESIDE_ROWS, f"{path} is past the limit of {MAX_ROWS:,} rows.")
     return lines
+
+
+def _is_binary(start: bytes) -> bool:
+    """Whether a file's first bytes hold control codes that UTF-16 does not explain."""
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not is_utf16 and bool(re.search(rb"[\0-\x08]", start))
 
 
 def locate(folder: Path, written: str) -> Path:
@@ -110,7 +142,10 @@ def locate(folder: Path, written: str) -> Path:
     if written.isascii() and "\\" not in written and written[0] != "~":
         return folder / written
     slashed = os.path.expanduser(written.replace("\\", "/"))
-    for spelling in (slashed, written, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)):
-        if os.path.isfile(path := folder / spelling):
+    composed = unicodedata.normalize("NFC", slashed)
+    decomposed = unicodedata.normalize("NFD", slashed)
+    for spelling in (slashed, written, composed, decomposed):
+        path = folder / spelling
+        if os.path.isfile(path):
             return path
     return folder / slashed
