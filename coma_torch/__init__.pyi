@@ -4,6 +4,7 @@ from .alignment.base import Aligner as Aligner
 from .alignment.base import Alignment as Alignment
 from .alignment.booster import LutBooster as LutBooster
 from .alignment.loader import load_aligner as load_aligner
+from .data import degradations as degradations
 from .data.crop import crop as crop
 from .data.faces import Faces as Faces
 from .data.matching import match_marks as match_marks

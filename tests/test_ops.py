@@ -19,7 +19,7 @@ import coma_torch as coma
 from coma_torch.alignment import booster as booster_module
 from coma_torch.alignment.booster import Boosting
 from coma_torch.alignment.eye_detectors import label_components
-from coma_torch.data.degradations.effects import compress
+from coma_torch.data.degradations import compress
 from coma_torch.evaluation.sweeps.screening.quantised import QuantisedProjection
 from coma_torch.ops.gabor import gabor_energy, gabor_filters
 from coma_torch.ops.lut import SlidingTables, window_scores

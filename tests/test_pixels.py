@@ -2,6 +2,9 @@
 
 import io
 import struct
+import subprocess
+import sys
+import warnings
 import zipfile
 import zlib
 
@@ -87,7 +90,7 @@ def test_a_tiff_is_turned_once(tmp_path):
     assert np.array_equal(read_pixels(tmp_path / "a.tif"), np.rot90(CHANNELS_FIRST.numpy(), -1, (1, 2)))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 @given(st.integers(6, 40), st.binary(min_size=1, max_size=4))
 def test_damaged_exif_never_costs_the_photo(tmp_path_factory, at, junk):
     path = tmp_path_factory.getbasetemp() / "exif.jpg"
@@ -95,7 +98,7 @@ def test_damaged_exif_never_costs_the_photo(tmp_path_factory, at, junk):
     assert read_pixels(path).size == RGB.size
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 @given(st.sampled_from(["JPEG", "PNG", "GIF", "TIFF", "BMP", "PPM"]), st.integers(0, 200), st.binary(max_size=2))
 def test_a_damaged_image_is_read_or_named(tmp_path_factory, kind, at, junk):
     path = tmp_path_factory.getbasetemp() / "damaged.png"
@@ -209,3 +212,42 @@ def test_every_door_takes_one_frame_or_its_path(photos, device):
     for image in (frame, torch.tensor(frame).permute(2, 0, 1), Image.fromarray(frame), path, [str(path)]):
         torch.testing.assert_close(detector.detect(image).eyes, expected, atol=0.1, rtol=0)
         assert gallery.identify(image).faces.marked.tolist() == [True]
+
+
+def test_float_tensors_keep_their_graph_only_on_request():
+    batch = torch.rand(2, 3, 8, 8, requires_grad=True)
+    for images in (batch, batch[0], list(batch), torch.cat([batch[0], batch[1, :1]])[None]):
+        assert not as_images(images)[0].requires_grad
+        assert as_images(images, differentiable=True)[0].requires_grad
+
+
+def test_an_unreadable_image_in_a_relative_folder_is_named_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos/broken.jpg").write_bytes(b"")
+    with pytest.raises(coma.InputError, match="it is empty") as error:
+        coma.load_faces("photos").inspect()
+    assert str(error.value).count("broken.jpg") == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_pillow_is_quiet_only_while_we_decode(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", GREY.size - 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    for i in range(40):
+        PHOTO.save(tmp_path / f"{i}.jpg", exif=exif_block(1)[:20])
+    filters = list(warnings.filters)
+    faces = coma.load_faces(tmp_path)
+    assert sum(len(images) for _, images in faces.stream([slice(0, 20), slice(20, 40)])) == 40
+    assert len(as_images(tmp_path / "0.jpg")) == 1
+    assert warnings.filters == filters
+    with pytest.warns(Warning) as caught:
+        Image.open(io.BytesIO((tmp_path / "0.jpg").read_bytes())).getexif()
+    assert {warning.category for warning in caught} == {UserWarning, Image.DecompressionBombWarning}
+
+
+def test_importing_the_package_silences_nothing_of_pillow():
+    code = "from coma_torch import *; import warnings; print(degradations.__name__, warnings.filters)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.startswith("coma_torch.data.degradations")
+    assert "PIL" not in printed
