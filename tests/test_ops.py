@@ -16,9 +16,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import LinearSVC
 
 import coma_torch as coma
-from coma_torch.alignment import booster as booster_module
+from coma_torch.alignment import look_ahead
 from coma_torch.alignment.booster import Boosting
-from coma_torch.alignment.eye_detectors import label_components
+from coma_torch.alignment.edge import largest_blobs
 from coma_torch.data.degradations import compress
 from coma_torch.evaluation.sweeps.screening.quantised import QuantisedProjection
 from coma_torch.ops.gabor import gabor_energy, gabor_filters
@@ -78,8 +78,8 @@ def test_boosting_equals_a_plain_loop(rule, locations, device):
 @pytest.mark.parametrize(("locations", "shortlist"), [(5, 3), (20, 2), (20, 6)])
 def test_looking_ahead_is_exact(rule, locations, shortlist, monkeypatch):
     """A short shortlist makes it guess wrongly, and have to take rounds back."""
-    monkeypatch.setattr(booster_module, "_SHORTLIST", shortlist)
-    monkeypatch.setattr(booster_module, "_WORTH_SORTING", (1, 1, 1))
+    monkeypatch.setattr(look_ahead, "_SHORTLIST", shortlist)
+    monkeypatch.setattr(look_ahead, "pays_off", lambda *sizes: True)
     monkeypatch.delattr(Boosting, "step")
     codes, aligned = boosting_problem(height=10)
     booster = coma.LutBooster(locations, rounds=21, rule=rule, per_pass=1).fit(codes, aligned)
@@ -194,14 +194,20 @@ def test_compression_is_jpegs(quality, orl):
     assert (ours - real).abs().mean() < 0.25 * (image[0] - real).abs().mean()
 
 
-@given(arrays(bool, (9, 13)))
-def test_labelling_equals_scipys(mask):
-    ours, (expected, count) = (
-        label_components(torch.tensor(mask)[None, None])[0, 0].numpy(),
-        ndimage.label(mask, np.ones((3, 3))),
-    )
-    assert len(set(zip(ours[mask], expected[mask], strict=True))) == len(set(ours[mask])) == count
-    assert not ours[~mask].any()
+@given(arrays(bool, (3, 1, 5, 7)))  # at most twelve components, so that all are kept
+def test_blobs_equal_scipys(masks):
+    darkness = torch.rand(masks.shape, generator=torch.Generator().manual_seed(0)) + 0.1
+    blobs = largest_blobs(torch.tensor(masks), darkness)
+    for face, mask in enumerate(masks[:, 0]):
+        labels, count = ndimage.label(mask, np.ones((3, 3)))
+        areas = np.bincount(labels.ravel())[1:]
+        assert blobs.area[face].tolist() == sorted(areas, reverse=True) + [0] * (12 - count)
+        centres = torch.stack([blobs.y[face], blobs.x[face]], 1).numpy()
+        for label, area in enumerate(areas, 1):
+            expected = ndimage.center_of_mass(darkness[face, 0].numpy(), labels, label)
+            nearest = np.abs(centres[:count] - expected).sum(1).argmin()
+            np.testing.assert_allclose(centres[nearest], expected, atol=1e-4)
+            assert blobs.area[face, nearest] == area
 
 
 @given(st.integers(0, 2**31), st.integers(1, 700), st.sampled_from([1, 50]), st.sampled_from([1e-6, 1.0, 1e4]))

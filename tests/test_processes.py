@@ -14,8 +14,8 @@ import coma_torch as coma
 
 WORKER = """
 import sys, torch, torch.distributed as dist, coma_torch as coma
-from coma_torch.alignment import booster
-booster._WORTH_SORTING = (1, 1, 1)  # so that the exact rule looks ahead
+from coma_torch.alignment import look_ahead
+look_ahead.pays_off = lambda *sizes: True  # so that the exact rule looks ahead
 dist.init_process_group("gloo")
 faces, (codes, aligned) = coma.load_faces(sys.argv[1]), torch.load("codes.pt")
 with coma.across_processes():

@@ -25,11 +25,17 @@ _ADVICE = {
 }
 _SHARE_TO_STOP = 0.05  # with corners for boxes, 15% of web photos are misread, and with right boxes none
 
-_FAILED = 0.5  # confidences: that which `align` flags, and that which 99% of right boxes get from `net`
-_CLEAR = 0.9
+_FAILED = 0.5  # the confidence below which `align` flags a fit
+_CLEAR = 0.9  # the confidence that 99% of right boxes get from `net`
+
+# The rest are round numbers, chosen by trial.
 _CLEARER_LOGIT = 3.0  # twenty times the odds
+_LOGIT_EPS = 1e-6  # keeps the odds of a confidence of 0 or 1 finite
 _FITS_ITS_BOX = 0.5  # the most eye error between a face and the eyes that its box implies
 _OTHER_EYES = 0.15  # the eye error from which two fits differ
+_LEAST_SIDE = 8  # pixels, of a box that could hold a face
+_MOST_ASPECT = 2  # of such a box's longer side to its shorter
+_MUCH_SMALLER = 0.75  # a box that is only a little too large gives the same eyes
 
 AlignFrom = Callable[[Images, Tensor], tuple[Tensor, Tensor]]
 
@@ -50,6 +56,14 @@ class Reading(NamedTuple):
     convention: Tensor
 
 
+class _Candidates(NamedTuple):
+    """Other readings of some boxes: the (M,) row and (M,) convention of each, and its (M, 4) box as (x, y, w, h)."""
+
+    row: Tensor
+    convention: Tensor
+    boxes: Tensor
+
+
 def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: Tensor) -> Reading:
     """Align from (N, 4) boxes, and try the other conventions on those whose confidence is below `sure_from`."""
     marks, confidence = align_from(images, eyes_from_boxes(boxes))
@@ -57,59 +71,84 @@ def read_boxes(align_from: AlignFrom, sure_from: float, images: Images, boxes: T
     unsure = confidence < sure_from
     if not unsure.any():
         return reading
-    row, convention, converted = _other_readings(boxes, unsure, confidence < _FAILED)
+    candidates = _candidates(boxes, unsure, failed=confidence < _FAILED)
+    row = candidates.row
     if not len(row):
         return reading
 
-    implied_eyes = eyes_from_boxes(converted)
-    other_marks, other_confidence = align_from(select(images, row), implied_eyes)
-    other_eyes = other_marks[:, :2]
-    clearer = other_confidence.logit(1e-6) - confidence[row].logit(1e-6) > _CLEARER_LOGIT
-    fits_its_box = eye_error(offsets_between(other_eyes, implied_eyes)) < _FITS_ITS_BOX
-    missed = (confidence[row] < _FAILED) | (eye_error(offsets_between(other_eyes, marks[row, :2])) > _OTHER_EYES)
-    better = (other_confidence >= _CLEAR) & clearer & fits_its_box & missed
-    for each in (TRANSPOSED, CENTRED, CORNERS):  # the likeliest is last, and wins
-        reading.convention[row[better & (convention == each)]] = each
+    other_marks, other_confidence = align_from(select(images, row), eyes_from_boxes(candidates.boxes))
+    other = Reading(candidates.boxes, other_marks, other_confidence, candidates.convention)
+    better = _is_better(other, marks[row], confidence[row])
+    for convention in (TRANSPOSED, CENTRED, CORNERS):  # the likeliest is last, and wins
+        holds_face = better & (other.convention == convention)
+        reading.convention[row[holds_face]] = convention
 
     # Only corners name a part of the given box. A face that another convention finds may be somebody else's.
-    taken = better & (convention == CORNERS)
-    reading.boxes[row[taken]] = converted[taken]
-    reading.marks[row[taken]] = other_marks[taken]
-    reading.confidence[row[taken]] = other_confidence[taken]
+    taken = better & (other.convention == CORNERS)
+    reading.boxes[row[taken]] = other.boxes[taken]
+    reading.marks[row[taken]] = other.marks[taken]
+    reading.confidence[row[taken]] = other.confidence[taken]
     return reading
 
 
-def _other_readings(boxes: Tensor, unsure: Tensor, failed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The readings that are worth a try: the (M,) row and (M,) convention of each, and its (M, 4) box."""
-    start, size = boxes.split(2, 1)
-    span = size - start
-    face_shaped = (span.amin(1) >= 8) & (span.amax(1) < 2 * span.amin(1))
-    much_smaller = (span < 0.75 * size).any(1)  # a box that is only a little too large gives the same eyes
-    if failed.float().mean() < _SHARE_TO_STOP:  # the other two conventions can only stop the work
+def _is_better(other: Reading, given_marks: Tensor, given_confidence: Tensor) -> Tensor:
+    """(M,) whether another reading holds a clear face, which the fit from the box as given missed."""
+    is_clear = other.confidence >= _CLEAR
+    gain = other.confidence.logit(_LOGIT_EPS) - given_confidence.logit(_LOGIT_EPS)
+    is_clearer = gain > _CLEARER_LOGIT
+
+    eyes = other.marks[:, :2]
+    error_of_box = eye_error(offsets_between(eyes, eyes_from_boxes(other.boxes)))
+    error_of_given = eye_error(offsets_between(eyes, given_marks[:, :2]))
+    fits_its_box = error_of_box < _FITS_ITS_BOX
+    was_missed = (given_confidence < _FAILED) | (error_of_given > _OTHER_EYES)
+    return is_clear & is_clearer & fits_its_box & was_missed
+
+
+def _candidates(boxes: Tensor, unsure: Tensor, failed: Tensor) -> _Candidates:
+    """The readings that are worth a try, given which of the (N,) boxes gave unsure fits and which failed."""
+    if failed.float().mean() < _SHARE_TO_STOP:  # centred and transposed boxes can only stop the work
         failed = torch.zeros_like(failed)
-    candidates = {
-        CORNERS: (torch.cat([start, span], 1), unsure & face_shaped & much_smaller),
-        CENTRED: (torch.cat([start - size / 2, size], 1), failed),
-        TRANSPOSED: (torch.cat([start.flip(1), size.flip(1)], 1), failed),
-    }
-    converted = torch.stack([box for box, _ in candidates.values()])
-    which, row = torch.stack([worth for _, worth in candidates.values()]).nonzero().unbind(1)
-    return row, torch.tensor(list(candidates))[which], converted[which, row]
+    worth_trying = {CORNERS: unsure & _could_be_corners(boxes), CENTRED: failed, TRANSPOSED: failed}
+    which, row = torch.stack(list(worth_trying.values())).nonzero().unbind(1)
+    conventions = torch.tensor(list(worth_trying))
+    converted = torch.stack([_as_xywh(boxes, convention) for convention in worth_trying])
+    return _Candidates(row, conventions[which], converted[which, row])
+
+
+def _as_xywh(boxes: Tensor, convention: int) -> Tensor:
+    """(N, 4) boxes in another convention, converted to ours."""
+    first, second = boxes.split(2, 1)
+    if convention == CORNERS:
+        return torch.cat([first, second - first], 1)
+    if convention == CENTRED:
+        return torch.cat([first - second / 2, second], 1)
+    return torch.cat([first.flip(1), second.flip(1)], 1)
+
+
+def _could_be_corners(boxes: Tensor) -> Tensor:
+    """(N,) whether a box, read as corners, has a face's shape and would give other eyes."""
+    size = _as_xywh(boxes, CORNERS)[:, 2:]
+    shorter, longer = size.aminmax(dim=1)
+    face_shaped = (shorter >= _LEAST_SIDE) & (longer < _MOST_ASPECT * shorter)
+    much_smaller = (size < _MUCH_SMALLER * boxes[:, 2:]).any(1)
+    return face_shaped & much_smaller
 
 
 def refuse_other_conventions(convention: Tensor, origins: Sequence[str], fewest: int = FEWEST_TO_STOP) -> None:
     """Stop where many of the (N,) boxes are in one other convention, since the rest cannot be trusted then.
 
     Args:
+        convention: (N,) as in `Reading`.
+        origins: Where each box came from, for the message.
         fewest: The least number of centred or transposed boxes that stops.
     """
     counts = torch.bincount(convention, minlength=len(_ADVICE) + 1).tolist()
-    usual = max(_ADVICE, key=lambda each: counts[each])
-    least = FEWEST_TO_STOP if usual == CORNERS else fewest
-    if counts[usual] >= max(least, _SHARE_TO_STOP * len(convention)):
-        refuse(
-            [
-                f"{origins[i]}: the box misses its face as (x, y, w, h), but holds it as {_ADVICE[usual]}."
-                for i in (convention == usual).nonzero()[:, 0].tolist()
-            ]
-        )
+    commonest = max(_ADVICE, key=lambda other: counts[other])
+    if commonest == CORNERS:
+        fewest = FEWEST_TO_STOP
+    if counts[commonest] < max(fewest, _SHARE_TO_STOP * len(convention)):
+        return
+    rows = (convention == commonest).nonzero()[:, 0].tolist()
+    cause = f"the box misses its face as (x, y, w, h), but holds it as {_ADVICE[commonest]}."
+    refuse([f"{origins[row]}: {cause}" for row in rows])

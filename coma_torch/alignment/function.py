@@ -59,10 +59,12 @@ class FunctionAligner(Aligner):
         )
         marks = torch.as_tensor(answer[0]).to(rough_eyes)
         confidence = torch.as_tensor(answer[1]).to(rough_eyes)
+        two_marks = (count, 2, 2)
+        five_marks = (count, 5, 2)
         require(
-            marks.shape in [(count, 2, 2), (count, 5, 2)],
-            f"The aligner {self.name} returned eyes of shape {tuple(marks.shape)}, not ({count}, 2, 2), "
-            f"or ({count}, 5, 2) with the nose and mouth.",
+            marks.shape in (two_marks, five_marks),
+            f"The aligner {self.name} returned eyes of shape {tuple(marks.shape)}, not {two_marks}, "
+            f"or {five_marks} with the nose and mouth.",
         )
         require(
             confidence.shape == (count,),

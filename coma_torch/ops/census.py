@@ -1,7 +1,6 @@
 """The modified census transform."""
 
-from typing import Any
-
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,9 +8,13 @@ from coma_torch.runtime.batching import chunk_length
 from coma_torch.runtime.errors import require
 
 CODES = 511
+"""Nine bits, but for the code with all of them set."""
+
+_OVERSHOOT = 0.5  # round: past what interpolation adds to floats in 0..1, and far below floats in 0..255
+_BYTES_PER_PIXEL = 24  # of all the temporaries in `census_codes`
 
 
-def census(images: Any) -> Tensor:
+def census(images: Tensor | np.ndarray) -> Tensor:
     """Ban et al., eq. 1: one bit per pixel of each 3x3 block, set where it is brighter than the block's mean.
 
     Bits go row by row, the top-left highest. The comparison is 9 * pixel > sum on integers, so a flat
@@ -23,34 +26,59 @@ def census(images: Any) -> Tensor:
     Returns:
         (..., H - 2, W - 2) int16 codes in 0..510.
 
-    >>> census(torch.tensor([[9, 0, 0], [0, 0, 0], [0, 0, 9]], dtype=torch.uint8)).item()
-    257
+    Example:
+        >>> import torch
+        >>> import coma_torch as coma
+        >>> block = torch.tensor([[9, 0, 0], [0, 0, 0], [0, 0, 9]], dtype=torch.uint8)
+        >>> bin(coma.census(block).item())
+        '0b100000001'
     """
     images = torch.as_tensor(images)
-    require(
-        images.ndim >= 2 and min(images.shape[-2:]) >= 3, f"census needs 3x3 pixels or more, not {tuple(images.shape)}."
-    )
+    holds_a_block = images.ndim >= 2 and min(images.shape[-2:]) >= 3
+    require(holds_a_block, f"census needs 3x3 pixels or more, not {tuple(images.shape)}.")
     if images.is_floating_point() and images.numel():
         low, high = torch.stack(images.detach().aminmax()).tolist()
-        require(low >= -0.5 and high <= 1.5, "census takes floats in 0..1, or integer grey levels.")
-    height, width = images.shape[-2:]
-    parts = images.reshape(-1, height, width).split(chunk_length(24 * height * width, images.device))
-    return torch.cat([census_codes(part) for part in parts]).view(*images.shape[:-2], height - 2, width - 2)
+        in_range = low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT
+        require(in_range, "census takes floats in 0..1, or integer grey levels.")
+    *batch_shape, height, width = images.shape
+    length = chunk_length(_BYTES_PER_PIXEL * height * width, images.device)
+    parts = images.reshape(-1, height, width).split(length)
+    codes = torch.cat([census_codes(part) for part in parts])
+    return codes.view(*batch_shape, height - 2, width - 2)
 
 
 def census_codes(images: Tensor) -> Tensor:
     """`census` without its checks, which would wait for the device."""
-    if images.is_floating_point():
-        images = (images.detach().float() * 255).round_().clamp_(0, 255)
     # The batch is one long line, so that every step is a single vectorised loop. What wraps round is cut off.
-    wide = images.dtype != torch.uint8 and not images.is_floating_point()
-    line, width = images.to(torch.int32 if wide else torch.int16).reshape(-1), images.shape[-1]
-    codes = torch.zeros_like(line)
-    if count := max(len(line) - 2 * width - 2, 0):
-        threes = (line[:-2] + line[1:-1]).add_(line[2:])
-        sums = (threes[:count] + threes[width : width + count]).add_(threes[2 * width :])
-        nines, bit = line * 9, torch.empty_like(sums)
-        for place in range(9):
-            start = place // 3 * width + place % 3
-            codes[:count].add_(torch.gt(nines[start : start + count], sums, out=bit), alpha=256 >> place)
+    line = _grey_levels(images).reshape(-1)
+    codes = _codes_along(line, width=images.shape[-1])
     return codes.view(images.shape)[..., :-2, :-2].to(torch.int16)
+
+
+def _grey_levels(images: Tensor) -> Tensor:
+    """Integers of a type that holds the sum of nine."""
+    if images.is_floating_point():
+        levels = images.detach().float() * 255
+        return levels.round_().clamp_(0, 255).to(torch.int16)
+    return images.to(torch.int16 if images.dtype == torch.uint8 else torch.int32)
+
+
+def _codes_along(line: Tensor, width: int) -> Tensor:
+    """The code of the block whose top-left is each pixel, in rows of this width that are laid end to end."""
+    codes = torch.zeros_like(line)
+    count = len(line) - 2 * width - 2  # of the blocks that end within the line
+    if count <= 0:
+        return codes
+
+    row_sums = (line[:-2] + line[1:-1]).add_(line[2:])
+    block_sums = row_sums[:count] + row_sums[width : width + count]
+    block_sums += row_sums[2 * width :]
+
+    ninefold = line * 9
+    is_brighter = torch.empty_like(block_sums)
+    for place in range(9):
+        row, column = divmod(place, 3)
+        start = row * width + column
+        torch.gt(ninefold[start : start + count], block_sums, out=is_brighter)
+        codes[:count].add_(is_brighter, alpha=2 ** (8 - place))
+    return codes

@@ -1,8 +1,12 @@
-"""Boosting of look-up tables: Fröba and Ernst's discrete rule, and Real-AdaBoost."""
+"""Boosting of look-up tables: Fröba and Ernst's discrete rule, and Real-AdaBoost.
 
-import numpy as np
+A weak learner is a table over the census codes at one location. It is fitted to g0 and g1, the weighted histograms
+of those codes in the aligned and the mis-aligned samples. N counts samples, and L locations.
+"""
+
+from typing import NamedTuple
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.ops.census import CODES
@@ -10,74 +14,107 @@ from coma_torch.runtime.batching import chunk_length
 from coma_torch.runtime.distributed import all_reduce_
 
 RULES = ("discrete", "real")
+BINS = 2 * CODES  # of g0, then of g1
+
+_TRANSPOSED_SAMPLES = 512  # at once, since one large transpose misses the cache throughout
+_BYTES_PER_KEY = 24  # three times a key as int64, which leaves the cache room for the weights
+_LEAST_ERROR = 1e-7  # about float32's resolution. It keeps the vote of a faultless learner finite.
+
+
+class Rule(NamedTuple):
+    """How to boost. `LutBooster` describes the settings."""
+
+    name: str
+    most_locations: int
+    shrinkage: float
+    smoothing: float
+
+
+class WeakLearner(NamedTuple):
+    """A (511,) `table` to add to its location's, and the same `centred` so that its sign is the vote."""
+
+    table: Tensor
+    centred: Tensor
+
+
+class Round(NamedTuple):
+    """One round of boosting: the (1,) location, its learner, and the samples' (N,) weights afterwards."""
+
+    location: Tensor
+    learner: WeakLearner
+    weights: Tensor
 
 
 def class_keys(codes: Tensor, aligned: Tensor) -> Tensor:
     """(N, L) codes -> (L, N) int16 histogram bins: the code, plus 511 for a mis-aligned sample."""
-    keys = torch.empty(codes.shape[::-1], dtype=torch.int16, device=codes.device)
-    for start in range(0, len(codes), 512):  # by blocks, since one large transpose misses the cache throughout
-        keys[:, start : start + 512] = codes[start : start + 512].T
-    return keys.add_((~aligned).to(torch.int16) * CODES)
+    samples, locations = codes.shape
+    keys = torch.empty(locations, samples, dtype=torch.int16, device=codes.device)
+    for start in range(0, samples, _TRANSPOSED_SAMPLES):
+        block = slice(start, start + _TRANSPOSED_SAMPLES)
+        keys[:, block] = codes[block].T
+    first_bin = (~aligned).to(torch.int16) * CODES
+    return keys.add_(first_bin)
 
 
 def histograms(keys: Tensor, weights: Tensor) -> Tensor:
-    """(L, 2, 511) weighted histograms of (L, N) keys: g0 of aligned samples, then g1. Summed over processes."""
-    bins = weights.new_zeros(len(keys), 2 * CODES)
-    length = chunk_length(24 * keys.shape[1], keys.device)
-    for part, out in zip(keys.split(length), bins.split(length), strict=True):
-        out.scatter_add_(1, part.long(), weights.expand(part.shape))
+    """(L, 2, 511) g0 and g1 of (L, N) keys under (N,) weights, summed over processes."""
+    bins = weights.new_zeros(len(keys), BINS)
+    length = chunk_length(_BYTES_PER_KEY * keys.shape[1], keys.device)
+    for some_keys, their_bins in zip(keys.split(length), bins.split(length), strict=True):
+        their_bins.scatter_add_(1, some_keys.long(), weights.expand(some_keys.shape))
     return all_reduce_(bins).view(-1, 2, CODES)
 
 
-def costs(bins: Tensor, rule: str) -> Tensor:
-    """(L,) what a location's weak learner would cost: the error sum min(g0, g1), or Z = sum sqrt(g0 g1)."""
+def costs(bins: Tensor, rule: Rule) -> Tensor:
+    """(...,) what the learners of (..., 2, 511) histograms cost: the error sum min(g0, g1), or Z = sum sqrt(g0 g1)."""
     g0, g1 = bins.unbind(-2)
-    return (g0.minimum(g1) if rule == "discrete" else (g0 * g1).sqrt_()).sum(-1)
+    if rule.name == "discrete":
+        return g0.minimum(g1).sum(-1)
+    return (g0 * g1).sqrt_().sum(-1)
 
 
-def weak_learner(bins: Tensor, rule: str, shrinkage: float, smoothing: float) -> tuple[Tensor, Tensor]:
-    """From one location's (2, 511) histograms: what to add to its table, and the same centred on zero."""
-    g0, g1 = bins / bins.sum()
-    if rule == "real":
-        step = shrinkage * 0.5 * torch.log((g1 + smoothing / CODES) / (g0 + smoothing / CODES))
-        return step, step
-    error = g0.minimum(g1).sum().clamp(1e-7, 0.5)
-    alpha, vote = 0.5 * torch.log((1 - error) / error), (g0 <= g1).float()
-    return alpha * vote, alpha * (2 * vote - 1)
+def best_locations(cost: Tensor, used: Tensor, rule: Rule, count: int) -> Tensor:
+    """(count,) the cheapest locations, of which no more are new than the rule has room for.
+
+    Args:
+        cost: (L,) of each location.
+        used: (L,) bool, whether a location has a table already.
+    """
+    cheapest_first = cost.argsort(stable=True)
+    is_new = ~used[cheapest_first]
+    room = rule.most_locations - used.sum()
+    barred = is_new & (is_new.cumsum(0) > room)
+    allowed_first = barred.to(torch.uint8).argsort(stable=True)  # a boolean index would wait for the device
+    return cheapest_first[allowed_first[:count]]
 
 
-def best_locations(cost: Tensor, used: Tensor, budget: int, count: int) -> Tensor:
-    """(count,) the cheapest locations, of which no more are new than the budget has room for."""
-    order = cost.argsort(stable=True)
-    new = ~used[order]
-    barred = new & (new.cumsum(0) > budget - used.sum())
-    return order[barred.to(torch.uint8).argsort(stable=True)[:count]]
+def play_round(location: Tensor, keys: Tensor, weights: Tensor, rule: Rule) -> Round:
+    """Fit a learner h to one location's (N,) keys, and multiply the (N,) weights by exp(-y h).
+
+    The label y is -1 for an aligned sample and 1 for a mis-aligned one.
+    """
+    bins = weights.new_zeros(BINS).scatter_add_(0, keys.long(), weights)
+    bins = all_reduce_(bins).view(2, CODES)
+    total_weight = bins.sum()
+    g0, g1 = bins / total_weight
+    learner = _discrete_learner(g0, g1) if rule.name == "discrete" else _real_learner(g0, g1, rule)
+
+    factor_by_bin = torch.cat([learner.centred, -learner.centred]).exp()
+    factors = factor_by_bin.index_select(0, keys.int())
+    return Round(location, learner, weights * factors / total_weight)
 
 
-def reweight(weights: Tensor, keys: Tensor, centred: Tensor) -> Tensor:
-    """Weights times exp(-y h), for one location's (N,) keys and its (511,) centred learner h."""
-    return weights * torch.cat([centred, -centred]).exp().index_select(0, keys.int())
+def _discrete_learner(g0: Tensor, g1: Tensor) -> WeakLearner:
+    """alpha = ln((1 - error) / error) / 2 for the codes that vote mis-aligned, and 0 for the others."""
+    error = g0.minimum(g1).sum().clamp(_LEAST_ERROR, 0.5)
+    alpha = 0.5 * torch.log((1 - error) / error)
+    vote = (g0 <= g1).float()
+    return WeakLearner(table=alpha * vote, centred=alpha * (2 * vote - 1))
 
 
-class SortedSamples:
-    """Each location's samples in order of their bins. Histograms under eight weightings then cost about two."""
-
-    def __init__(self, keys: Tensor) -> None:
-        self.parts = []
-        for part in keys.split(32):
-            order = np.argsort(part.numpy(), axis=1, kind="stable")  # a radix sort, twice as fast as torch's
-            counts = (
-                torch.zeros(len(part), 2 * CODES)
-                .scatter_add_(1, part.long(), torch.ones(1).expand(part.shape))
-                .int()
-                .flatten()
-            )
-            self.parts.append((torch.from_numpy(order).int().flatten(), counts.cumsum(0, dtype=torch.int32) - counts))
-
-    def costs(self, weightings: Tensor, rule: str) -> Tensor:
-        """(L, D) the `costs` of all locations under each of (N, D) weightings."""
-        found = []
-        for samples, starts in self.parts:
-            bins = all_reduce_(F.embedding_bag(samples, weightings, starts, mode="sum"))
-            found.append(costs(bins.view(-1, 2, CODES, weightings.shape[1]).permute(0, 3, 1, 2), rule))
-        return torch.cat(found)
+def _real_learner(g0: Tensor, g1: Tensor, rule: Rule) -> WeakLearner:
+    """ln(g1 / g0) / 2, smoothed and shrunk."""
+    prior = rule.smoothing / CODES
+    log_odds = torch.log((g1 + prior) / (g0 + prior))
+    table = rule.shrinkage * 0.5 * log_odds
+    return WeakLearner(table=table, centred=table)
