@@ -16,7 +16,7 @@ from workloads import manifest_of, resaved, workspace
 
 import coma_torch as coma
 from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW
-from coma_torch.data.faces import seen_before
+from coma_torch.data.copies.search import find_copies
 from coma_torch.training.recipes import cameras
 
 
@@ -37,7 +37,7 @@ def ratios(options, cases):
 def galleries(options, lfw):
     """Gallery rows and 400 probes or fewer, by name."""
     others = coma.load_faces(options.data.resolve() / "lfw/eyes.csv")
-    others = others[(others.labels(lfw.people) < 0) & ~seen_before(others.fingerprints(), lfw.fingerprints())]
+    others = others[(others.labels(lfw.people) < 0) & (find_copies(others.fingerprints(), lfw.fingerprints()) < 0)]
     others = others[list({facts.digest: i for i, facts in enumerate(others.inspect())}.values())]  # LFW has twins
     return {
         "LFW, 200 enrolled": [lfw.gallery[:200], lfw.probe[lfw.probe.labels(lfw.gallery[:200].people) >= 0]],

@@ -30,9 +30,9 @@ from .evaluation.sweeps.axes import worst_axis as worst_axis
 from .evaluation.sweeps.result import SweepResult as SweepResult
 from .evaluation.sweeps.result import load_run as load_run
 from .evaluation.sweeps.run import sweep as sweep
-from .geometry.offsets import Jitter as Jitter
-from .geometry.offsets import Measured as Measured
-from .geometry.offsets import Ring as Ring
+from .geometry.error_models import Jitter as Jitter
+from .geometry.error_models import Measured as Measured
+from .geometry.error_models import Ring as Ring
 from .geometry.offsets import neighbour_offsets as neighbour_offsets
 from .geometry.offsets import star_offsets as star_offsets
 from .geometry.templates import TEMPLATES as TEMPLATES
@@ -44,11 +44,11 @@ from .loading import load as load
 from .ops.census import census as census
 from .recognition.base import Recognizer as Recognizer
 from .recognition.classical.composite import Composite as Composite
+from .recognition.classical.fisherface import EFisherface as EFisherface
+from .recognition.classical.fisherface import Fisherface as Fisherface
 from .recognition.classical.gabor import Gabor as Gabor
 from .recognition.classical.robust import Robust as Robust
-from .recognition.classical.subspace import EFisherface as EFisherface
 from .recognition.classical.subspace import Eigenface as Eigenface
-from .recognition.classical.subspace import Fisherface as Fisherface
 from .recognition.loader import load_recognizer as load_recognizer
 from .recognition.networks.embedder import Embedder as Embedder
 from .recognition.networks.head import LinearHead as LinearHead

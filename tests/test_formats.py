@@ -7,7 +7,7 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import coma_torch as coma
-from coma_torch.data.faces import seen_before
+from coma_torch.data.copies.search import find_copies
 from coma_torch.data.pixels import decode
 from coma_torch.data.pixels.arrays import read_pixels
 
@@ -205,7 +205,7 @@ def test_a_made_split_keeps_groups_and_duplicates_on_one_side(seed):
     faces = coma.load_faces(coma.Faces.from_images(images, [i // 6 for i in range(24)], groups=groups), seed=seed)
     assert len(faces.train) + len(faces.probe) == 24 and f"seed {seed}" in faces.probe.notes[0]
     assert sorted(faces.gallery.identities) == ["0", "1", "2", "3"]
-    assert not seen_before(faces.probe.fingerprints(), faces.train.fingerprints()).any()
+    assert (find_copies(faces.probe.fingerprints(), faces.train.fingerprints()) < 0).all()
     assert set(faces.train.groups) & set(faces.probe.groups) == {""}
 
 

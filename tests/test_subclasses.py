@@ -121,3 +121,13 @@ def test_a_subclass_loads_as_itself_or_is_not_saved(few, tmp_path):
     Registered().fit(few.train).save(tmp_path / "model")
     loaded = coma.load(tmp_path / "model")
     assert type(loaded) is Registered and torch.equal(loaded.trained_on, few.train.fingerprints())
+
+
+def test_a_subclass_that_changes_the_features_is_not_screened_as_its_base(few):
+    class Halved(coma.Fisherface):
+        def embed(self, view):
+            return super().embed(view)[..., :2]
+
+    model = Halved().fit(few.train)
+    quick, exhaustive = (coma.sweep(model, few.gallery, few.probe, scores=scores).hits for scores in (False, True))
+    assert torch.equal(quick, exhaustive) and exhaustive.float().mean() < 0.8

@@ -10,8 +10,7 @@ from coma_torch.geometry.frames import MARK_SHAPES, eye_distance
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.warp import Images, warp
 from coma_torch.runtime.errors import InputError, refuse, require
-
-_LARGEST_COORDINATE = 1e7  # round, and below 2**24, past which float32 no longer holds every pixel
+from coma_torch.runtime.limits import MAX_COORDINATE
 
 
 def crop(
@@ -102,7 +101,7 @@ def _as_tensor(marks: Tensor | ArrayLike) -> Tensor:
 def _mark_problems(marks: Tensor) -> list[str]:
     """One message for each face that cannot be cropped."""
     eyes = marks[:, :2]
-    usable = (marks.abs() < _LARGEST_COORDINATE).all(2)  # false for NaN
+    usable = (marks.abs() < MAX_COORDINATE).all(2)  # false for NaN
     has_eyes = usable[:, :2].all(1)
     has_only_eyes = marks[:, 2:].isnan().flatten(1).all(1)
     is_whole = usable.all(1) | has_only_eyes

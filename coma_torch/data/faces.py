@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coma_torch.data.copies.search import find_copies, photo_numbers
+from coma_torch.data.copies.search import photo_numbers
 from coma_torch.data.names import case_problems, clean_name
 from coma_torch.data.per_image import Numbers, Texts, numbers_per_image, text_per_image
 from coma_torch.data.pixels.arrays import ImagesLike, as_images
@@ -329,8 +329,3 @@ def _padded(marks: Tensor, mark_count: int) -> Tensor:
     padded = torch.full((len(marks), mark_count, 2), torch.nan)
     padded[:, : marks.shape[1]] = marks
     return padded
-
-
-def seen_before(fingerprints: Tensor, earlier: Tensor) -> Tensor:
-    """(N,) whether each face is among the earlier ones: in a copy of its photo, and not another face in it."""
-    return find_copies(fingerprints, earlier) >= 0

@@ -9,11 +9,11 @@ from torch import Tensor
 from coma_torch.data.pixels.store import Facts, Source
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.runtime.errors import InputError
+from coma_torch.runtime.limits import MAX_COORDINATE
 
 # These are round numbers that lie between real marks and the usual mistakes.
 _MAX_ROLL_DEG = 60.0  # marks in (y, x) order show about 90, and swapped eyes about 180
 _MIN_EYE_DISTANCE_PX = 2
-_MAX_COORDINATE = 1e7  # past any image's side, and below where float32 skips whole pixels
 _MAX_CUT_OFF = 0.25  # how far an eye may lie outside its image, in eye distances
 
 
@@ -66,7 +66,7 @@ def _is_partial(values: Tensor) -> Tensor:
     """(N,) whether a row's values are neither all missing nor all usable."""
     values = values.flatten(1)
     all_missing = values.isnan().all(1)
-    all_usable = (values.abs() < _MAX_COORDINATE).all(1)
+    all_usable = (values.abs() < MAX_COORDINATE).all(1)
     return ~all_missing & ~all_usable
 
 

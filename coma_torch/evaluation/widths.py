@@ -7,9 +7,8 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.frames import eye_distance
 from coma_torch.runtime.errors import require
-from coma_torch.runtime.limits import MAX_WIDTH, MAX_WIDTHS
+from coma_torch.runtime.limits import MAX_WIDTH, MAX_WIDTHS, MIN_WIDTH
 
-_LEAST_WIDTH = 4  # px: a round number, at which the eyes are two pixels apart
 _NEAR_ENOUGH = 0.9  # of a width: a round number; a face that has this much is not counted as smaller
 
 
@@ -21,8 +20,8 @@ def checked_widths(widths: Sequence[float] | None) -> list[float]:
     require(len(listed) <= MAX_WIDTHS, f"{len(listed):,} face widths are past the limit of {MAX_WIDTHS}.")
     for width in listed:
         require(
-            _LEAST_WIDTH <= width <= MAX_WIDTH,
-            f"A face width is {width:g}. Widths are in pixels, from {_LEAST_WIDTH} up to the limit of {MAX_WIDTH:,}.",
+            MIN_WIDTH <= width <= MAX_WIDTH,
+            f"A face width is {width:g}. Widths are in pixels, from {MIN_WIDTH} up to the limit of {MAX_WIDTH:,}.",
         )
     return listed
 

@@ -14,7 +14,7 @@ from coma_torch.data.pixels.arrays import ImagesLike
 from coma_torch.data.readers.load import FacesLike, load_faces
 from coma_torch.detection.detector import Detector
 from coma_torch.detection.loader import shipped_detector
-from coma_torch.detection.locate import noting_rows
+from coma_torch.detection.notes import noting_rows
 from coma_torch.detection.roles import locate_probes, with_marks
 from coma_torch.identification.admission import exact_fingerprints, not_yet_enrolled, spelt_as_enrolled, with_names
 from coma_torch.identification.cohort import BLURRED_PEOPLE, blurred_features, score_held_out

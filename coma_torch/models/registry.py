@@ -103,8 +103,8 @@ _INPAINTER = Weights(
 
 _ENTRIES = (
     Entry("eigenface", "recognizer", "recognition.classical.subspace:Eigenface", _SUBSPACE_OPTIONS),
-    Entry("fisherface", "recognizer", "recognition.classical.subspace:Fisherface", _SUBSPACE_OPTIONS),
-    Entry("e-fisherface", "recognizer", "recognition.classical.subspace:EFisherface", _SUBSPACE_OPTIONS),
+    Entry("fisherface", "recognizer", "recognition.classical.fisherface:Fisherface", _SUBSPACE_OPTIONS),
+    Entry("e-fisherface", "recognizer", "recognition.classical.fisherface:EFisherface", _SUBSPACE_OPTIONS),
     Entry("gabor", "recognizer", "recognition.classical.gabor:Gabor", ("template", "components"), weights=_GABOR),
     Entry("composite", "recognizer", "recognition.classical.composite:Composite", ("components",)),
     Entry("robust", "recognizer", "recognition.classical.robust:Robust"),

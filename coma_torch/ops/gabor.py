@@ -62,16 +62,17 @@ def gabor_energy(crops: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
     y_samples = along_y.shape[1] // 2
 
     filtered_rows = along_x.flatten(0, 1) @ crops.reshape(-1, width).T
-    filtered_rows = filtered_rows.view(pairs, -1, height)
+    filtered_rows = filtered_rows.view(pairs, 2 * x_samples * count, height)
     y_cos, y_sin = along_y.split(y_samples, 1)
     shape = (pairs, 2, x_samples, count, y_samples)
     cos_cos, sin_cos = (filtered_rows @ y_cos.mT).view(shape).unbind(1)  # named by the factor in x, then that in y
     cos_sin, sin_sin = (filtered_rows @ y_sin.mT).view(shape).unbind(1)
 
     # (cos x + i sin x)(cos y ± i sin y) = (cos_cos ∓ sin_sin) + i (sin_cos ± cos_sin)
-    energy = crops.new_empty(2, pairs, x_samples, count, y_samples)
-    for out, sign in zip(energy, (1, -1), strict=True):
+    halves = []
+    for sign in (1, -1):
+        real = torch.sub(cos_cos, sin_sin, alpha=sign)
         imaginary = torch.add(sin_cos, cos_sin, alpha=sign)
-        real = torch.sub(cos_cos, sin_sin, alpha=sign, out=out)
-        real.square_().addcmul_(imaginary, imaginary)
-    return energy.flatten(0, 1).permute(2, 0, 1, 3).contiguous()
+        energy = real.square_().addcmul_(imaginary, imaginary)
+        halves.append(energy.permute(2, 0, 1, 3))
+    return torch.cat(halves, 1)

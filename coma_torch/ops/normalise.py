@@ -1,4 +1,8 @@
-"""Photometric normalisation of crops."""
+"""Photometric normalisation of crops.
+
+`standardised`, `equalised` and `square_root` can be traced, and their gradients stay finite on flat areas. Where no
+gradient is asked for they work in place, which a sweep's speed rests on.
+"""
 
 import torch
 from torch import Tensor
@@ -29,3 +33,28 @@ def equalise(pixels: Tensor) -> Tensor:
 def unit_length(vectors: Tensor) -> Tensor:
     """Scale (..., D) vectors to length one. Zero stays zero."""
     return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=_LEAST_LENGTH)
+
+
+def standardised(rows: Tensor) -> Tensor:
+    """(..., P) rows centred and of unit length, or zeros where they are flat. `rows` may be overwritten."""
+    if not rows.requires_grad:
+        return standardise_(rows)
+    has_contrast = standardise_(rows.detach().clone()).any(-1, keepdim=True)
+    centred = rows - rows.mean(-1, keepdim=True)
+    return unit_length(centred) * has_contrast
+
+
+def equalised(rows: Tensor) -> Tensor:
+    """(..., P) rows with equalised histograms. That is a step function, so the gradient passes straight through."""
+    values = equalise(rows.detach())
+    if not rows.requires_grad:
+        return values
+    return values + (rows - rows.detach())
+
+
+def square_root(values: Tensor) -> Tensor:
+    """The square root, whose slope at zero is taken to be zero. `values` may be overwritten."""
+    if not values.requires_grad:
+        return values.sqrt_()
+    is_zero = values == 0
+    return values.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)

@@ -26,6 +26,8 @@ def project(rows: Tensor, directions: Tensor, bias: Tensor | None = None) -> Ten
     AMD EPYC, `F.linear` took 1.9 times as long for 576 x 3228 rows by 400 directions, and 2.3 for 4096 x 400 by 1196.
     A timing on one thread shows no gain, since torch then gives such a convolution to MKL too.
     """
+    if torch.compiler.is_exporting():  # a choice by the number of rows would limit the program's batch
+        return F.linear(rows, directions, bias)
     features = rows.shape[-1]
     is_large = rows.numel() >= _FEWEST_ROWS_TO_CONVOLVE * features
     if not (is_large and rows.device.type == "cpu" and rows.dtype == torch.float32):

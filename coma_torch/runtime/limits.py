@@ -29,3 +29,7 @@ def require_count(what: str, count: int, most: int) -> None:
         isinstance(count, Integral) and 1 <= count <= most,
         f"The number of {what} is {count}. It must be a whole number from 1 to the limit of {most:,}.",
     )
+
+
+MAX_COORDINATE = 1e7  # of a mark or a box: below 2**24, past which float32 no longer holds every pixel
+MIN_WIDTH = 4  # of a face, in pixels. Below it the eyes are under 2 px apart, which no list of faces may have.

@@ -10,8 +10,8 @@ from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms import v2
 
+from coma_torch.geometry.error_models import ErrorModel, Jitter
 from coma_torch.geometry.frames import invert, move_marks, resize_points, similarity, transform
-from coma_torch.geometry.offsets import ErrorModel, Jitter
 from coma_torch.geometry.pixels import sample
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.runtime.batching import chunk_length

@@ -15,7 +15,7 @@ from coma_torch.evaluation.sweeps import checkpoint
 from coma_torch.evaluation.sweeps.axes import Axis, given_axis, paper_axes, sampled_axis, worst_axis
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names
 from coma_torch.evaluation.sweeps.run import sweep
-from coma_torch.geometry.offsets import Jitter, Measured
+from coma_torch.geometry.error_models import Jitter, Measured
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.fitting import needs_fit, training_rows
 from coma_torch.recognition.loader import is_built_in

@@ -53,12 +53,6 @@ def _through_jpeg(image: Tensor) -> Tensor:
     return torch.from_numpy(decoded).permute(2, 0, 1)
 
 
-def at_width(image: Tensor, eyes: Tensor, width: float, rng: Rng) -> tuple[Tensor, float]:
-    """One image with its (2, 2) eyes under the protocol, and the scale for `resize_points`."""
-    small, scale = shrink_to_width(image, eyes, width)
-    return poor_camera(small, rng), scale
-
-
 def rough_boxes(marks: Tensor, rng: Rng) -> Tensor:
     """Boxes as a detector might give them, to start an aligner from.
 

@@ -14,10 +14,9 @@ from coma_torch.data.pixels.arrays import ImagesLike
 from coma_torch.data.pixels.store import ImageStore, Source
 from coma_torch.geometry.frames import resize_points
 from coma_torch.runtime.errors import refuse, require
-from coma_torch.runtime.limits import MAX_DRAWS, MAX_WIDTH, require_count
+from coma_torch.runtime.limits import MAX_DRAWS, MAX_WIDTH, MIN_WIDTH, require_count
 from coma_torch.runtime.rng import Rng
 
-_MIN_WIDTH = 4  # below it the eyes are under 2 px apart, which no list of faces may have
 _CORNER_PX = 16  # what is kept of an image with no face: too little to find one in
 
 
@@ -89,8 +88,8 @@ def _as_faces(faces: Faces | ImagesLike, eyes: Numbers | None) -> Faces:
 
 def _check_options(width: float, seed: int | Rng, draws: int) -> None:
     require(
-        isinstance(width, Real) and _MIN_WIDTH <= width <= MAX_WIDTH,
-        f"The width is {width!r}. Give one number of pixels from {_MIN_WIDTH} to the limit of {MAX_WIDTH:,}.",
+        isinstance(width, Real) and MIN_WIDTH <= width <= MAX_WIDTH,
+        f"The width is {width!r}. Give one number of pixels from {MIN_WIDTH} to the limit of {MAX_WIDTH:,}.",
     )
     is_host_rng = isinstance(seed, Rng) and seed.device.type == "cpu"
     require(is_host_rng or isinstance(seed, Integral), "seed must be a whole number, or an Rng on the CPU.")

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from coma_torch.geometry.offsets import AXES, ErrorModel, Ring, as_offsets, axis_offsets, join_offsets, star_offsets
+from coma_torch.geometry.error_models import ErrorModel, Ring
+from coma_torch.geometry.offsets import AXES, as_offsets, axis_offsets, join_offsets, star_offsets
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.limits import MAX_DIRECTIONS, MAX_SETTINGS, require_count
 
@@ -114,6 +115,7 @@ def given_axis(offsets: Tensor | ArrayLike, name: str = "offsets", rule: str = "
     Returns:
         The axis, with its offsets checked and on the CPU.
     """
+    require(rule in ("mean", "worst"), f"The rule is {rule!r}. Give mean or worst.")
     checked = as_offsets(offsets)
     return Axis(name, rule, checked, deviations=torch.zeros(len(checked), 2))
 

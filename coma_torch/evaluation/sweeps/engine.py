@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from coma_torch.data.degradations.distance import at_width
+from coma_torch.data.degradations import at_width
 from coma_torch.data.faces import Faces
 from coma_torch.evaluation.metrics import WORST_RANK, ranks
 from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
 from coma_torch.evaluation.sweeps.screening.screen import Screen
-from coma_torch.geometry.frames import resize_points
 from coma_torch.geometry.view import View
 from coma_torch.recognition.base import Probes, Recognizer
 from coma_torch.recognition.chunks import faces_per_chunk, settings_per_step
@@ -25,7 +24,6 @@ from coma_torch.recognition.enrolment import Enrolled
 from coma_torch.runtime.devices import download, full_precision, upload
 from coma_torch.runtime.distributed import all_gather, shard
 from coma_torch.runtime.progress import progress_bar
-from coma_torch.runtime.rng import Rng
 
 _WORTH_SCREENING = 4000  # crops, from which the screen repays its set-up; chosen by trial
 _FORECAST_AFTER_S = 2  # a round number: long enough to show the pace
@@ -77,10 +75,7 @@ class SweepJob:
         crops = len(self.settings) * sum(chunk.stop - chunk.start for chunk in unfinished)
         with progress_bar(label, crops, progress, "crop") as bar, full_precision(device):
             advance = _Forecast(label, bar, crops).advance
-            for chunk, images in probe.stream(unfinished):
-                marks = probe.marks[chunk]
-                if width:
-                    images, marks = _at_distance(images, marks, width, seed + chunk.start)
+            for chunk, images, marks in _probe_chunks(probe, unfinished, width, seed):
                 view = stage.view(images, marks, device).spread(self.settings)
                 if screen:
                     measures = _screened(screen, view, own[chunk], advance)
@@ -137,6 +132,8 @@ class SweepJob:
             return None
         if not isinstance(self.recognizer, Subspace) or self.recognizer.device.type != "cpu":
             return None
+        if not type(self.recognizer).__module__.startswith("coma_torch."):  # a subclass may no longer be linear
+            return None
         if probes * len(self.settings) < _WORTH_SCREENING:
             return None
         return Screen(self.recognizer, self.enrolled)
@@ -154,15 +151,17 @@ def _screened(screen: Screen, view: View, own: Tensor, advance: Advance) -> Meas
     return {"rank": torch.where(hits, 1, WORST_RANK).byte()}
 
 
-def _at_distance(images: list[Tensor], marks: Tensor, width: float, seed: int) -> tuple[list[Tensor], Tensor]:
-    """The images and their (N, K, 2) marks after the distance protocol has shrunk each face to the width."""
-    shrunk_images = []
-    scales = []
-    for row, (image, eyes) in enumerate(zip(images, marks[:, :2], strict=True)):
-        shrunk, scale = at_width(image, eyes, width, Rng(seed + row))
-        shrunk_images.append(shrunk)
-        scales.append(scale)
-    return shrunk_images, resize_points(marks, torch.tensor(scales)[:, None, None])
+def _probe_chunks(
+    probe: Faces, chunks: Sequence[slice], width: float | None, seed: int
+) -> Iterator[tuple[slice, list[Tensor], Tensor]]:
+    """Each chunk with its images and marks, which the distance protocol has shrunk if there is a width."""
+    if not width:
+        for chunk, images in probe.stream(chunks):
+            yield chunk, images, probe.marks[chunk]
+        return
+    for chunk in chunks:
+        distant = at_width(probe[chunk], width, seed=seed + chunk.start)
+        yield chunk, distant.images(), distant.marks
 
 
 class _Collector:

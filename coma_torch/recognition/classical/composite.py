@@ -12,11 +12,10 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.templates import TEMPLATES
 from coma_torch.geometry.view import View
-from coma_torch.ops.normalise import unit_length
-from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions
+from coma_torch.ops.normalise import standardised, unit_length
+from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions, project
 from coma_torch.ops.svm import nonnegative_svm
 from coma_torch.recognition.base import TrainableRecognizer
-from coma_torch.recognition.classical.differentiable import projected, standardised
 from coma_torch.recognition.classical.edges import ORIENTATIONS, edge_distribution
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.devices import download
@@ -78,7 +77,7 @@ class Composite(TrainableRecognizer):
         pcas = self.directions.split(lengths, 1)
         components = []
         for description, directions, bias in zip(descriptions, pcas, self.bias, strict=True):
-            components.append(projected(description, directions, bias))
+            components.append(project(description, directions, bias))
         return torch.stack(components, 1)
 
     def _unit_vectors(self, crops: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.recognition.classical.differentiable import square_root
+from coma_torch.ops.normalise import square_root
 
 ORIENTATIONS = 8  # the compass directions. Ban et al. give no number.
 _CELL = 5  # pixels a side; the largest square that tiles the 40x45 mugshot

@@ -13,8 +13,8 @@ from coma_torch.data.degradations.distance import blur_at_width
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.view import View
-from coma_torch.ops.gabor import gabor_filters
-from coma_torch.recognition.classical.differentiable import gabor_energy, square_root, standardised
+from coma_torch.ops.gabor import gabor_energy, gabor_filters
+from coma_torch.ops.normalise import square_root, standardised
 from coma_torch.recognition.classical.subspace import SHRINKAGE, Discriminant, as_marked_and_star
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.batching import chunk_length

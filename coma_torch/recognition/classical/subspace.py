@@ -1,4 +1,4 @@
-"""Eigenface, Fisherface and E-Fisherface (Shan et al., sections 2.1 and 4.1)."""
+"""Recognizers that are a linear map of a description: PCA, as in Eigenface, and LDA after it."""
 
 from collections.abc import Generator, Iterator
 from typing import NamedTuple, Self
@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.geometry.offsets import as_offsets, neighbour_offsets, star_offsets
+from coma_torch.geometry.offsets import as_offsets, star_offsets
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View, widen
-from coma_torch.ops.normalise import unit_length
-from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions
+from coma_torch.ops.normalise import equalised, standardised, unit_length
+from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions, project
 from coma_torch.recognition.base import Recognizer, TrainableRecognizer
 from coma_torch.recognition.chunks import settings_per_step
-from coma_torch.recognition.classical.differentiable import equalised, projected, standardised
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.errors import require
 
@@ -93,7 +92,7 @@ class Subspace(TrainableRecognizer):
     def features(self, descriptions: Tensor) -> Tensor:
         """(..., F) descriptions -> (..., D) unit features."""
         self.require_fitted()
-        return unit_length(projected(descriptions, self.directions, self.bias))
+        return unit_length(project(descriptions, self.directions, self.bias))
 
     def passes(self, faces: Faces) -> Iterator[Pass]:
         mean, directions = yield from self._pca(faces)
@@ -195,7 +194,7 @@ class Discriminant(Subspace):
 
     def _add_virtual_samples(self, scatter: StreamingScatter, pca: LinearMap, view: View, labels: Tensor) -> None:
         for samples in self.virtual_samples(view):
-            components = projected(self.describe(samples), pca.directions, pca.bias)
+            components = project(self.describe(samples), pca.directions, pca.bias)
             scatter.update(components, labels)
 
     def _discriminant_count(self, people: int, components: int) -> int:
@@ -204,71 +203,6 @@ class Discriminant(Subspace):
         if self.keeps_all:
             return components
         return max(people - 1, 2)  # with two people, one direction would leave the cosine nothing but a sign
-
-
-class Fisherface(Discriminant):
-    """PCA, then LDA (Belhumeur et al.), whitened within classes.
-
-    Args:
-        template: A name or a `Template`.
-        components: PCA's. By default 60% of the training faces, and at most the paper's 400.
-        discriminants: LDA's. By default one fewer than the people, and at most `components`.
-        shrinkage: The share by which the within-class covariance moves towards a multiple of the identity.
-        equalise: Equalise the histogram inside the mask first. Gradients pass straight through that step.
-    """
-
-    kind = "fisherface"
-
-    def __init__(
-        self,
-        template: Template | str = "shan",
-        components: int | None = None,
-        discriminants: int | None = None,
-        shrinkage: float = SHRINKAGE,
-        equalise: bool = False,
-    ) -> None:
-        as_marked = torch.zeros(1, 2, 2)
-        super().__init__(template, components, discriminants, shrinkage, as_marked)
-        self.equalise = equalise
-
-
-class EFisherface(Discriminant):
-    """Fisherface whose LDA learns from mis-aligned virtual samples (Shan et al., section 4.1).
-
-    Args:
-        template: A name or a `Template`.
-        components: PCA's. By default 60% of the training faces, and at most the paper's 400.
-        discriminants: LDA's. By default one fewer than the people, and at most `components`.
-        shrinkage: The share by which the within-class covariance moves towards a multiple of the identity.
-        equalise: Equalise the histogram inside the mask first. Gradients pass straight through that step.
-        offsets: (V, 2, 2), one per virtual sample; for instance `Jitter(2).sample(81)`. By default the
-            paper's 81, with each eye at its mark or one of the eight neighbours.
-
-    Example:
-        >>> import torch
-        >>> import coma_torch as coma
-        >>> train = coma.load_orl().train[:20]
-        >>> model = coma.EFisherface().fit(train)
-        >>> features = model(torch.rand(2, 1, 64, 64))
-        >>> len(train.people), features.shape
-        (4, torch.Size([2, 3]))
-    """
-
-    kind = "e-fisherface"
-
-    def __init__(
-        self,
-        template: Template | str = "shan",
-        components: int | None = None,
-        discriminants: int | None = None,
-        shrinkage: float = SHRINKAGE,
-        equalise: bool = False,
-        offsets: Tensor | ArrayLike | None = None,
-    ) -> None:
-        if offsets is None:
-            offsets = neighbour_offsets()
-        super().__init__(template, components, discriminants, shrinkage, offsets)
-        self.equalise = equalise
 
 
 def as_marked_and_star(step: float) -> Tensor:
