@@ -5,22 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.box_conventions import read_boxes, refuse_other_conventions
 from coma_torch.data.pixels.arrays import as_images
-from coma_torch.geometry.frames import eyes_from_boxes
+from coma_torch.geometry.frames import eyes_from_boxes, pad_marks
 from coma_torch.geometry.warp import Images
 from coma_torch.models.base import Model
 from coma_torch.runtime.batching import ALIGNED_FACES
 from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.errors import InputError, refuse, require
+from coma_torch.runtime.limits import MAX_COORDINATE
 
 CONFIDENT = 0.5
 """A fit with less confidence than this is a bad fit, or no face: the odds are then against it."""
 
-_LARGEST_COORDINATE = 1e7  # round, and below 2**24, past which float32 no longer holds every pixel
 
 Boxes = Tensor | np.ndarray | Iterable[Iterable[float]] | Iterable[float]
 
@@ -56,14 +55,6 @@ class Alignment(NamedTuple):
         marks = torch.cat([pad_marks(part.marks, most_marks) for part in parts])
         confidence = torch.cat([part.confidence for part in parts])
         return Alignment(marks, confidence)
-
-
-def pad_marks(marks: Tensor, count: int) -> Tensor:
-    """(N, count, 2) from (N, K, 2) marks, with NaN for those that they lack."""
-    lacking = count - marks.shape[1]
-    if not lacking:
-        return marks
-    return F.pad(marks, (0, 0, 0, lacking), value=torch.nan)
 
 
 class Aligner(Model):
@@ -151,7 +142,7 @@ def _checked_boxes(boxes: Boxes, image_count: int) -> Tensor:
         table.shape == (image_count, 4),
         f"{image_count} images need boxes of shape ({image_count}, 4), not {tuple(table.shape)}.",
     )
-    finite = (table.abs() < _LARGEST_COORDINATE).all(1)
+    finite = (table.abs() < MAX_COORDINATE).all(1)
     has_area = (table[:, 2:] >= 1).all(1)
     bad_rows = (~(finite & has_area)).nonzero()[:, 0].tolist()
     rule = "A box is a finite (x, y, w, h) in pixels, with w and h of 1 or more."

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.base import Aligner, Alignment, pad_marks
-from coma_torch.geometry.frames import boxes_from_eyes
+from coma_torch.alignment.base import Aligner, Alignment
+from coma_torch.geometry.frames import boxes_from_eyes, pad_marks
 from coma_torch.geometry.warp import Images
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.errors import InputError, require

@@ -18,7 +18,7 @@ from coma_torch.data.pixels.arrays import ImagesLike, as_images
 from coma_torch.data.pixels.store import Facts, ImageStore, Source
 from coma_torch.data.split import seeded_split
 from coma_torch.data.validation import mark_problems, outside_problems, unreadable_problems
-from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes
+from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, eyes_from_boxes, pad_marks
 from coma_torch.models.fingerprints import DIGEST, FINGERPRINT_LENGTH, PHOTO_SIZE, PLACE, SKETCH_WORDS
 from coma_torch.runtime.batching import STREAMED_BYTES, STREAMED_IMAGES
 from coma_torch.runtime.errors import refuse, require
@@ -129,7 +129,7 @@ class Faces:
         """
         lists: dict[str, Any] = {name: getattr(self, name) + getattr(other, name) for name in _ROW_LISTS}
         mark_count = max(self.marks.shape[1], other.marks.shape[1])
-        marks = torch.cat([_padded(self.marks, mark_count), _padded(other.marks, mark_count)])
+        marks = torch.cat([pad_marks(self.marks, mark_count), pad_marks(other.marks, mark_count)])
         boxes = torch.cat([self.boxes, other.boxes])
         return replace(self, marks=marks, boxes=boxes, **lists).noting(*other.notes)
 
@@ -322,10 +322,3 @@ def _row_numbers(index: int | slice | Sequence[int] | Tensor, count: int) -> lis
     if chosen.dtype == torch.bool:
         chosen = chosen.nonzero()[:, 0]
     return chosen.tolist()
-
-
-def _padded(marks: Tensor, mark_count: int) -> Tensor:
-    """(N, mark_count, 2) the marks, and then NaN."""
-    padded = torch.full((len(marks), mark_count, 2), torch.nan)
-    padded[:, : marks.shape[1]] = marks
-    return padded

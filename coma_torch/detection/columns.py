@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.base import pad_marks
+from coma_torch.geometry.frames import pad_marks
 
 
 class Columns(Protocol):

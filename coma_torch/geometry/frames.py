@@ -157,3 +157,11 @@ def boxes_from_eyes(eyes: Tensor) -> Tensor:
     size = eye_distance(eyes)[..., None] * upload_like(eyes, _BOX_IN_EYE_DISTANCES)
     corner = eyes.mean(-2) - size * upload_like(eyes, _MID_EYES_IN_BOX)
     return torch.cat([corner, size], -1)
+
+
+def pad_marks(marks: Tensor, count: int) -> Tensor:
+    """(N, count, 2) from (N, K, 2) marks, with NaN for those that they lack."""
+    lacking = count - marks.shape[1]
+    if not lacking:
+        return marks
+    return torch.nn.functional.pad(marks, (0, 0, 0, lacking), value=torch.nan)
