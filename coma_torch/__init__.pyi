@@ -57,11 +57,12 @@ from .recognition.remedies import Realign as Realign
 from .recognition.remedies import Recrop as Recrop
 from .recognition.remedies import Retune as Retune
 from .report.comparison_plots import plot_errors as plot_errors
+from .report.crops import save_crops as save_crops
 from .report.folder import save_run as save_run
+from .report.latex import latex_table as latex_table
 from .report.sheet import contact_sheet as contact_sheet
 from .report.sweep_plots import plot_tolerance as plot_tolerance
 from .report.sweep_plots import plot_translation as plot_translation
-from .report.text import latex_table as latex_table
 from .runtime.distributed import across_processes as across_processes
 from .runtime.errors import InputError as InputError
 from .training.augment import RandomMisalignment as RandomMisalignment

@@ -9,7 +9,8 @@ import torch
 import coma_torch as coma
 from coma_torch.detection.roles import with_marks
 from coma_torch.evaluation.widths import own_width
-from coma_torch.report import text
+from coma_torch.report.tables import comparison_tables
+from coma_torch.report.text import comparison_finding
 from coma_torch.runtime.storage import write_tensors
 
 FIGURES = ["eye_error", "rank1", "ms_per_face"]
@@ -37,9 +38,9 @@ def test_a_list_of_eyes_is_scored_only_on_the_images_as_they_are(six, tool, fish
     as_they_are = coma.compare(six, aligners, fisher, widths=None, draws=1).summary()
     pd.testing.assert_frame_equal(table[~table["simulated"]][FIGURES[:2]], as_they_are[FIGURES[:2]])
     assert as_they_are["ms_per_face"].isna().tolist() == [False, True]
-    at_13, as_given = text.comparison_finding(result).split(" At ")
+    at_13, as_given = comparison_finding(result).split(" At ")
     assert "tool" not in at_13 and "tool" in as_given and "as given" in as_given
-    assert next(iter(text.comparison_tables(result).values())).iloc[1].tolist()[2:] == ["-", "-"]
+    assert next(iter(comparison_tables(result).values())).iloc[1].tolist()[2:] == ["-", "-"]
     assert "no figure at a simulated width" in page
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -17,20 +17,28 @@ from coma_torch.evaluation.aligners.result import COMPARISON_FILE, Comparison
 from coma_torch.evaluation.privacy import remove_names
 from coma_torch.evaluation.sweeps import checkpoint
 from coma_torch.evaluation.sweeps.result import OUTCOMES_FILE, SweepResult
+from coma_torch.report.encoding import figure_bytes
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes, write_csv
 from coma_torch.runtime.journal import Journal, locked_folder
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 REPORT_FILE = "report.html"
 CHECKPOINT_FOLDER = "unfinished"
+
+_CONFIG_FILE = "config.yaml"
+_SPLIT_FILE = "split.csv"
+_LATEX_FILE = "table.tex"
 _TABLES = ("summary", "curves", "differences", "verification", "drift", "tolerance")
-_FIGURES = [
-    f"{name}.{suffix}"
-    for name in ("curves", "translation", "tolerance", "rates", "errors")
-    for suffix in ("pdf", "svg")
-]
-_DERIVED = (*(f"{name}.csv" for name in _TABLES), "table.tex", REPORT_FILE, *_FIGURES)
-RUN_FILES = (OUTCOMES_FILE, COMPARISON_FILE, "config.yaml", "split.csv", *_DERIVED)
+_FIGURES = ("curves", "translation", "tolerance", "rates", "errors")
+_TABLE_FILES = [f"{name}.csv" for name in _TABLES]
+_FIGURE_FILES = [f"{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "svg")]
+_DERIVED_FILES = (*_TABLE_FILES, _LATEX_FILE, REPORT_FILE, *_FIGURE_FILES)
+
+RUN_FILES = (OUTCOMES_FILE, COMPARISON_FILE, _CONFIG_FILE, _SPLIT_FILE, *_DERIVED_FILES)
+"""Every file that a run may write."""
 
 
 def job_of(config: Mapping[str, Any]) -> str:
@@ -58,11 +66,17 @@ def save_run(
     config: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write the outcomes, the tables and the report, and return the report's path.
+    """Write a run folder as the commands do: the outcomes, the tables as CSV and LaTeX, and an HTML report.
 
     Args:
-        figures: Also write the figures as "pdf" or "svg" files.
-        config: What made the run. It is saved with the versions in use.
+        result: From `sweep` or `compare`. `load_run` or `Comparison.read` opens the folder again.
+        folder: It is made if it does not exist.
+        figures: Also write the figures as files of these formats: "pdf", "svg" or both.
+        config: What made the run, as plain values. It is saved with the versions in use.
+        overwrite: Replace a run that is already there. Other files in the folder stay.
+
+    Returns:
+        The report's path.
     """
     with writing_run(result, as_path(folder), figures, config or {}, overwrite) as page:
         return page
@@ -86,12 +100,12 @@ def writing_run(
         outcomes = OUTCOMES_FILE if isinstance(result, SweepResult) else COMPARISON_FILE
         result.store(folder / outcomes)  # first, since `coma report` can make the tables and figures from it
         settings = yaml.safe_dump({**config, "versions": _versions()}, sort_keys=False)
-        write_bytes(folder / "config.yaml", settings.encode())
-        written = [outcomes, "config.yaml"]
+        write_bytes(folder / _CONFIG_FILE, settings.encode())
+        written = [outcomes, _CONFIG_FILE]
         if split:
-            write_manifest(folder / "split.csv", split)
-            written.append("split.csv")
-        written += _draw(result, folder, figures)
+            write_manifest(folder / _SPLIT_FILE, split)
+            written.append(_SPLIT_FILE)
+        written += _write_derived(result, folder, figures)
         yield folder / REPORT_FILE
         checkpoint.clear(folder / CHECKPOINT_FOLDER)
         journal.finish(written)
@@ -103,7 +117,8 @@ def _earlier_files(folder: Path, job: str) -> frozenset[str]:
     if stopped and stopped.job == job:
         return stopped.ours
     present = frozenset(name for name in RUN_FILES if (folder / name).exists())
-    return present if present & {OUTCOMES_FILE, COMPARISON_FILE} else frozenset()
+    holds_run = OUTCOMES_FILE in present or COMPARISON_FILE in present
+    return present if holds_run else frozenset()
 
 
 def _versions() -> dict[str, str]:
@@ -117,35 +132,45 @@ def redraw_run(result: SweepResult | Comparison, folder: Path, figures: Sequence
         remove_names(folder / OUTCOMES_FILE, "sweep")
     else:
         remove_names(folder / COMPARISON_FILE, "comparison")
-    present = {Path(name).suffix.removeprefix(".") for name in _FIGURES if (folder / name).exists()}
-    _draw(result, folder, sorted({*figures, *present}))
+    formats = set(figures)
+    for name in _FIGURE_FILES:
+        if (folder / name).exists():
+            formats.add(Path(name).suffix.removeprefix("."))
+    _write_derived(result, folder, sorted(formats))
     return folder / REPORT_FILE
 
 
-def _draw(result: SweepResult | Comparison, folder: Path, figures: Sequence[str]) -> list[str]:
-    """Write what derives from the outcomes, and return the files' names."""
-    from coma_torch.report import html, text  # Matplotlib is slow to import
-    from coma_torch.report.style import figure_bytes
+def _write_derived(result: SweepResult | Comparison, folder: Path, figures: Sequence[str]) -> list[str]:
+    """Write the tables, the figures and the page, and return the files' names."""
+    from coma_torch.report import html  # Matplotlib and pandas are slow to import
+    from coma_torch.report.latex import latex_table
 
-    tables = [result.summary()]
-    if isinstance(result, SweepResult):
-        tables += [
-            result.curves(),
-            result.differences(),
-            text.verified(result),
-            result.having("drift").drift(),
-            result.tolerance(),
-        ]
     written = []
-    for name, table in zip(_TABLES, tables, strict=False):
+    for name, table in _csv_tables(result).items():
         if len(table):
             write_csv(folder / f"{name}.csv", table)
             written.append(f"{name}.csv")
-    write_bytes(folder / "table.tex", text.latex_table(result).encode())
+    write_bytes(folder / _LATEX_FILE, latex_table(result).encode())
     drawn = html.figures_of(result)
     for suffix in figures:
         for name, figure in drawn.items():
             write_bytes(folder / f"{name}.{suffix}", figure_bytes(figure, suffix))
             written.append(f"{name}.{suffix}")
     write_bytes(folder / REPORT_FILE, html.render(result, drawn).encode())
-    return [*written, "table.tex", REPORT_FILE]
+    return [*written, _LATEX_FILE, REPORT_FILE]
+
+
+def _csv_tables(result: SweepResult | Comparison) -> dict[str, "DataFrame"]:
+    """The result's tables by their names in `_TABLES`. One that it has no data for is empty."""
+    from coma_torch.report.tables import shown_verification
+
+    if isinstance(result, Comparison):
+        return {"summary": result.summary()}
+    return {
+        "summary": result.summary(),
+        "curves": result.curves(),
+        "differences": result.differences(),
+        "verification": shown_verification(result),
+        "drift": result.having("drift").drift(),
+        "tolerance": result.tolerance(),
+    }

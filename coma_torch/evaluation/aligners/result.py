@@ -1,8 +1,7 @@
 """`Comparison`: the outcomes of aligners at each face width, and the table made from them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,16 +11,42 @@ from coma_torch.evaluation.privacy import public_label, public_notes
 from coma_torch.evaluation.sweeps.result import data_frame
 from coma_torch.evaluation.sweeps.tables import Row, bounded
 from coma_torch.evaluation.widths import width_label
-from coma_torch.geometry.frames import eye_error
-from coma_torch.runtime.files import PathLike
+from coma_torch.geometry.frames import EYE_DISTANCE, eye_error
+from coma_torch.runtime.errors import require
+from coma_torch.runtime.files import PathLike, as_path
 from coma_torch.runtime.storage import read_tensors, write_tensors
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 COMPARISON_FILE = "comparison.safetensors"
 
-NO_OUTCOMES = {"offsets": torch.empty(0, 2, 2), "hits": torch.empty(0, dtype=torch.bool), "person": torch.empty(0)}
+_FLOAT_COLUMNS = ("eye_error", "rank1", "ms_per_face", "missed")
+_OFFSET_COLUMNS = ("left_dx", "left_dy", "right_dx", "right_dy")
+_ROUNDING_OFFSET = 1e-3  # a round number above float32's error in the offset of marks from themselves
+
+
+class CellOutcomes(NamedTuple):
+    """What one method did at one width.
+
+    Attributes:
+        offsets: (M, 2, 2) from the true eyes to the method's, per draw of a face with marks. NaN is a missed face.
+        hits: (N,) whether each draw of a probe was named at rank 1. Empty without a gallery.
+        person: (N,) whom each draw shows, for intervals over people.
+    """
+
+    offsets: Tensor
+    hits: Tensor
+    person: Tensor
+
+    def by_key(self, cell: int) -> dict[str, Tensor]:
+        """The tensors under the keys that `Comparison.tensors` has for that cell."""
+        return {f"{cell}/{name}": tensor for name, tensor in self._asdict().items()}
+
+
+NO_OUTCOMES = CellOutcomes(offsets=torch.empty(0, 2, 2), hits=torch.empty(0, dtype=torch.bool), person=torch.empty(0))
 NO_FIGURES = {"ms_per_face": None, "missed": None, "probes": 0}
 
 
@@ -34,19 +59,28 @@ def listed_note(name: str) -> str:
 
 
 def debiased_errors(offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """(N,) eye errors of (N, 2, 2) offsets once their (2, 2) median is removed, and that median.
-
-    A missed face has NaN offsets. It counts as an error of one eye distance, which is also the most for any face.
-    """
+    """(N,) eye errors of (N, 2, 2) offsets once their (2, 2) median is removed, and that median."""
     median = offsets.nanmedian(0).values.nan_to_num(0)
-    return eye_error(offsets - median).nan_to_num(1).clamp(max=1), median
+    return _capped_errors(offsets - median), median
+
+
+def _capped_errors(offsets: Tensor) -> Tensor:
+    """(N,) eye errors of at most one eye distance, which is also the error of a missed face (NaN offsets)."""
+    return eye_error(offsets).nan_to_num(1).clamp(max=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Per-face outcomes: for each cell (an aligner at a width), its facts and its tensors.
+    """What `compare` returns: per-face outcomes for each cell, which is one aligner at one width.
 
-    A cell whose method did not run at that width has empty tensors, and no figures.
+    A cell whose aligner did not run at that width has empty tensors, and no figures.
+
+    Attributes:
+        cells: Each cell's facts: its `aligner`, `width`, `ms_per_face` and the other plain columns of `summary`.
+        tensors: For cell i, "i/offsets" (M, 2, 2) from the true eyes to the aligner's, NaN where it missed the
+            face; "i/hits" (N,) whether each probe was named at rank 1; and "i/person" (N,) whom it shows.
+        notes: What was found, made or left out on the way.
+        seed: Of the bootstrap.
     """
 
     cells: list[dict[str, Any]]
@@ -55,9 +89,19 @@ class Comparison:
     seed: int = 0
 
     def errors(self, cell: int) -> Tensor:
-        """(N,) a cell's eye errors without the aligner's median offset. Empty if no face had marks."""
+        """One cell's eye errors, without the aligner's median offset.
+
+        Args:
+            cell: A position in `cells`, which is also a row of `summary`.
+
+        Returns:
+            (M,) fractions of the eye distance, with 1 for a missed face. Empty if no face had marks.
+        """
         offsets = self.tensors[f"{cell}/offsets"]
-        return debiased_errors(offsets)[0] if len(offsets) else torch.empty(0)
+        if not len(offsets):
+            return torch.empty(0)
+        errors, _ = debiased_errors(offsets)
+        return errors
 
     @property
     def width_labels(self) -> list[str]:
@@ -65,68 +109,119 @@ class Comparison:
         return [width_label(cell["width"], cell["simulated"] is not False) for cell in self.cells]
 
     def summary(self) -> "DataFrame":
-        """Eye error, rank-1 and time per face, by aligner and width. Errors and rates are fractions."""
-        return data_frame(self._rows()).astype(dict.fromkeys(("eye_error", "rank1", "ms_per_face", "missed"), float))
+        """Eye error, rank-1 and time per face, by aligner and width.
 
-    def _rows(self) -> Iterator[Row]:
-        for i, cell in enumerate(self.cells):
-            offsets, hits, person = (self.tensors[f"{i}/{name}"] for name in ("offsets", "hits", "person"))
-            row = {"aligner": cell["aligner"], "width": cell["width"], "eye_error": None, "rank1": None, **cell}
-            if len(hits):
-                row |= bounded("rank1", estimate(resample(hits[None], person, self.seed)))
-            if len(offsets):
-                errors, median = debiased_errors(offsets)
-                row |= {
-                    "eye_error": float(errors.mean()),
-                    "raw_eye_error": float(eye_error(offsets).nan_to_num(1).clamp(max=1).mean()),
-                }
-                row |= dict(
-                    zip(("left_dx", "left_dy", "right_dx", "right_dy"), (median / 28).flatten().tolist(), strict=True)
-                )
-            yield row
+        Returns:
+            A row per cell, which starts with `aligner`, `width`, `eye_error`, `rank1` and `ms_per_face`. Later
+            columns have the share of faces `missed`, the 95% interval of `rank1`, the `raw_eye_error` and the
+            median offset (`left_dx` to `right_dy`). Errors and rates are fractions, and NaN where there is none.
+        """
+        table = data_frame(self._row(cell) for cell in range(len(self.cells)))
+        return table.astype(dict.fromkeys(_FLOAT_COLUMNS, float))
 
-    def plot(self, ax: Any = None) -> Any:
-        """Figure 7: rank-1 against face width, with intervals. Returns the figure."""
+    def _row(self, cell: int) -> Row:
+        facts = self.cells[cell]
+        outcomes = CellOutcomes(*(self.tensors[f"{cell}/{name}"] for name in CellOutcomes._fields))
+        row: Row = dict.fromkeys(("aligner", "width", "eye_error", "rank1"))  # these columns come first
+        row |= facts
+        if len(outcomes.hits):
+            rates = resample(outcomes.hits[None], outcomes.person, self.seed)
+            row |= bounded("rank1", estimate(rates))
+        if len(outcomes.offsets):
+            row |= _error_columns(outcomes.offsets)
+        return row
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw rank-1 against face width, with intervals (Ban et al., Figure 7).
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The figure.
+        """
         from coma_torch.report.comparison_plots import plot_rates
 
         return plot_rates(self, ax)
 
     def store(self, path: PathLike) -> None:
-        """Write the outcomes as one file. `coma.save_run` writes a whole folder with tables and a report."""
+        """Write the outcomes as one file. `coma.save_run` writes a whole folder with tables and a report.
+
+        Args:
+            path: The file, which is replaced if it exists. `Comparison.read` opens it.
+        """
         header = {"cells": self.cells, "notes": public_notes(self.notes), "seed": self.seed}
         write_tensors(path, "comparison", header, self.tensors)
 
     @staticmethod
     def read(*paths: PathLike) -> "Comparison":
-        """Stored comparisons, side by side."""
-        cells: list[dict[str, Any]] = []
-        tensors: dict[str, Tensor] = {}
-        notes: list[str] = []
-        seeds: list[int] = []
-        for number, path in enumerate(paths, 1):
-            file = read_tensors(path, "comparison")
-            header = file.header
-            stored = file.tensors
-            if "simulated" not in header["cells"][0]:
-                _upgrade(header, stored)
-            tensors |= {f"{int(key.split('/')[0]) + len(cells)}/{key.split('/')[1]}": t for key, t in stored.items()}
-            cells += [
-                cell | {"aligner": cell["aligner"] + f" (run {number})" * (len(paths) > 1)} for cell in header["cells"]
-            ]
-            notes, seeds = notes + header["notes"], [*seeds, header["seed"]]
-        return Comparison(cells, tensors, list(dict.fromkeys(notes)), seeds[0])
+        """Open a stored comparison, or several side by side.
+
+        Args:
+            paths: Folders from `coma compare` or `save_run`, or files from `store`.
+
+        Returns:
+            The comparison. Of several, each aligner's name ends in "(run 1)", "(run 2)" and so on, and the seed is
+            the first one's.
+        """
+        require(paths, "Give the folder or the file of a comparison.")
+        runs = [_read_one(path) for path in paths]
+        return runs[0] if len(runs) == 1 else _side_by_side(runs)
+
+
+def _error_columns(offsets: Tensor) -> Row:
+    """The mean eye errors of (N, 2, 2) offsets, and their median, in fractions of the eye distance."""
+    errors, median = debiased_errors(offsets)
+    median_offset = (median / EYE_DISTANCE).flatten().tolist()
+    return {
+        "eye_error": float(errors.mean()),
+        "raw_eye_error": float(_capped_errors(offsets).mean()),
+        **dict(zip(_OFFSET_COLUMNS, median_offset, strict=True)),
+    }
+
+
+def _read_one(path: PathLike) -> Comparison:
+    if as_path(path).is_dir():
+        folder = as_path(path)
+        path = folder / COMPARISON_FILE
+        require(path.exists(), f"{folder} holds no finished comparison: there is no {COMPARISON_FILE}.")
+    stored = read_tensors(path, "comparison")
+    header = stored.header
+    if "simulated" not in header["cells"][0]:
+        _upgrade(header, stored.tensors)
+    notes = list(dict.fromkeys(header["notes"]))
+    return Comparison(header["cells"], stored.tensors, notes, header["seed"])
+
+
+def _side_by_side(runs: list[Comparison]) -> Comparison:
+    cells: list[dict[str, Any]] = []
+    tensors: dict[str, Tensor] = {}
+    notes: list[str] = []
+    for number, run in enumerate(runs, 1):
+        for key, tensor in run.tensors.items():
+            cell, name = key.split("/")
+            tensors[f"{len(cells) + int(cell)}/{name}"] = tensor
+        for facts in run.cells:
+            cells.append(facts | {"aligner": f"{facts['aligner']} (run {number})"})
+        notes += run.notes
+    return Comparison(cells, tensors, list(dict.fromkeys(notes)), runs[0].seed)
 
 
 def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Complete a file whose cells do not say whether their width was simulated.
+    """Complete, in place, a file whose cells do not say whether their width was simulated.
 
-    Such a file shows a list of eyes at every width. A list took no time and, unlike the marks, has errors.
+    Several widths were surely simulated, and of a single one it is unknown (None). Such a file shows another tool's
+    list of eyes at every width, where it never ran. A list took no time and, unlike the marks, has errors.
     """
-    simulated = len({cell["width"] for cell in header["cells"]}) > 1
-    for i, cell in enumerate(header["cells"]):
-        cell |= {"aligner": public_label(cell["aligner"]), "simulated": simulated or None}
-        has_errors = not (tensors[f"{i}/offsets"].nan_to_num(0).abs() < 1e-3).all()
-        if simulated and cell["ms_per_face"] == 0 and has_errors:
-            cell |= NO_FIGURES
-            tensors |= {f"{i}/{name}": empty for name, empty in NO_OUTCOMES.items()}
-            header["notes"].append(listed_note(cell["aligner"]))
+    widths = {facts["width"] for facts in header["cells"]}
+    simulated = True if len(widths) > 1 else None
+    for cell, facts in enumerate(header["cells"]):
+        facts["aligner"] = public_label(facts["aligner"])
+        facts["simulated"] = simulated
+        offsets = tensors[f"{cell}/offsets"].nan_to_num(0)
+        has_errors = (offsets.abs() >= _ROUNDING_OFFSET).any()
+        is_list = facts["ms_per_face"] == 0 and has_errors
+        if simulated and is_list:
+            facts |= NO_FIGURES
+            tensors |= NO_OUTCOMES.by_key(cell)
+            header["notes"].append(listed_note(facts["aligner"]))

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import torch
+from torch import Tensor
 
-from coma_torch.alignment.base import Aligner
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.degradations.distance import WIDTHS
 from coma_torch.data.faces import Faces
 from coma_torch.detection.locate import find_eyes
+from coma_torch.evaluation.aligners.methods import MethodLike, load_methods
 from coma_torch.evaluation.aligners.result import Comparison, listed_note
+from coma_torch.evaluation.aligners.scenes import BOX_SOURCES
 from coma_torch.evaluation.aligners.setup import set_up
-from coma_torch.evaluation.aligners.trials import Cell, Method, run_cells
-from coma_torch.evaluation.sweeps.result import distinct_names
+from coma_torch.evaluation.aligners.trials import Cell, run_cells
 from coma_torch.evaluation.widths import checked_widths, reachable_widths
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.classical.composite import Composite
@@ -27,7 +26,7 @@ DEFAULT_ALIGNERS = ("marked", "none", "edge", "haar", "mct", "net")
 
 def compare(
     faces: Faces,
-    aligners: Sequence[Any] | Mapping[str, Any] = DEFAULT_ALIGNERS,
+    aligners: Sequence[MethodLike] | Mapping[str, MethodLike] = DEFAULT_ALIGNERS,
     recognizer: Recognizer | None = None,
     *,
     refit: bool | None = None,
@@ -40,32 +39,49 @@ def compare(
 ) -> Comparison:
     """Train and enrol with each aligner at the largest width, then probe at every width.
 
+    All aligners get the same images and rough boxes. One that gives five marks has its faces cropped by all five,
+    if the recognizer's template has five. Eye errors are always the eyes' alone.
+
     Args:
-        aligners: What `load_aligner` takes; "marked" for the given eyes; or `Faces` that hold another tool's
-            eyes for the same files. That tool saw the images as they are, so all are compared on those too, and
-            it has no figure at `widths`.
+        faces: With a split, or with people to make one from. If nobody has two images, only eye errors are compared.
+        aligners: A list, or a dict by the names to show. Each is what `load_aligner` takes; "marked" for the given
+            marks; or `Faces` that hold another tool's marks for the same files. That tool saw the images as they
+            are, so all are compared on those too, and it has no figure at `widths`.
         recognizer: By default `Composite`. It is copied before it is fitted.
         refit: Fit it for each aligner, on the train rows or else the gallery. By default, if it is not fitted.
-        widths: For the distance protocol. One above the faces' own median is cut to that. None takes the images
-            as they are.
+        widths: Face widths in pixels, for the distance protocol. One above the faces' own median is cut to that.
+            None takes the images as they are.
         boxes: "simulated" round the eyes, "detector", or "given" in the faces' box columns.
         draws: Of noise and of simulated boxes, per probe.
+        seed: Of those draws, and of the intervals.
+        device: Where the recognizer and the aligners run. By default, where the recognizer is.
+        progress: Show progress bars.
+
+    Returns:
+        The outcomes of every aligner at every width, from the largest width down.
+
+    Example:
+        >>> import coma_torch as coma
+        >>> faces = coma.load_orl()
+        >>> faces = faces[faces.labels(faces.people) < 3]
+        >>> comparison = coma.compare(faces, ["none", "net"], coma.Eigenface(), widths=[28], draws=1)
+        >>> rank1 = comparison.summary().set_index("aligner")["rank1"]
+        >>> bool(rank1["net"] > rank1["none"])
+        True
     """
-    require(boxes in ("simulated", "detector", "given"), f"boxes is {boxes!r}. Give simulated, detector or given.")
+    require(boxes in BOX_SOURCES, f"boxes is {boxes!r}. Give simulated, detector or given.")
     require(len(aligners), "Give one aligner or more.")
     require_count("draws", draws, MAX_DRAWS)
     widths = sorted(checked_widths(widths), reverse=True)
-    trials = len(faces) * draws * max(1, len(widths)) * len(aligners)
-    require(
-        trials <= MAX_TRIALS,
-        f"Faces times draws, widths and aligners are {trials:,}, past the limit of {MAX_TRIALS:,}. Give fewer draws.",
-    )
-    recognizer = recognizer or Composite()
+    _require_within_limit(trials=len(faces) * draws * max(1, len(widths)) * len(aligners))
+
+    if recognizer is None:
+        recognizer = Composite()
     if device:
         recognizer = recognizer.to(device)
     if refit is None:
         refit = not recognizer.fitted
-    methods = _methods(aligners, recognizer.device)
+    methods = load_methods(aligners, recognizer.device)
     if boxes == "given":
         faces = _with_checked_boxes(faces, recognizer.device)
     setup, notes = set_up(faces, can_rank(faces), recognizer, refit, boxes, seed, progress)
@@ -73,14 +89,14 @@ def compare(
     notes += width_notes
 
     listed = [name for name, method in methods.items() if isinstance(method, Faces)]
-    results: list[Cell] = []
+    cells: list[Cell] = []
     if listed or not widths:
-        results += run_cells(setup, methods, [None], draws if boxes == "simulated" else 1, progress)
+        distinct_draws = draws if boxes == "simulated" else 1  # on images as they are, nothing else is random
+        cells += run_cells(setup, methods, [None], distinct_draws, progress)
     if widths:
-        results += run_cells(setup, methods, widths, draws, progress)
-        notes += map(listed_note, listed)
-    tensors = {f"{i}/{name}": tensor for i, cell in enumerate(results) for name, tensor in cell.outcomes.items()}
-    return Comparison([cell.facts for cell in results], tensors, list(dict.fromkeys(notes)), seed)
+        cells += run_cells(setup, methods, widths, draws, progress)
+        notes += [listed_note(name) for name in listed]
+    return _as_comparison(cells, notes, seed)
 
 
 def can_rank(faces: Faces) -> bool:
@@ -88,22 +104,25 @@ def can_rank(faces: Faces) -> bool:
     return any(faces.splits) or 2 <= len(faces.people) < len(faces)
 
 
+def _require_within_limit(trials: int) -> None:
+    require(
+        trials <= MAX_TRIALS,
+        f"Faces times draws, widths and aligners are {trials:,}, past the limit of {MAX_TRIALS:,}. Give fewer draws.",
+    )
+
+
 def _with_checked_boxes(faces: Faces, device: torch.device) -> Faces:
     """The faces with their boxes as `find_eyes` reads them. It refuses boxes in another convention."""
     boxed = ~faces.boxes.isnan().any(1)
+    found = find_eyes(faces[boxed], load_aligner("net", device))
     boxes = faces.boxes.clone()
-    boxes[boxed] = find_eyes(faces[boxed], load_aligner("net", device)).faces.boxes
+    boxes[boxed] = found.faces.boxes
     return replace(faces, boxes=boxes)
 
 
-def _methods(aligners: Sequence[Any] | Mapping[str, Any], device: torch.device) -> dict[str, Method]:
-    given = list(aligners.values() if isinstance(aligners, Mapping) else aligners)
-    methods = [a if isinstance(a, Faces) else None if a == "marked" else load_aligner(a, device) for a in given]
-    names = [_label(each, method) for each, method in zip(given, methods, strict=True)]
-    return dict(zip(aligners if isinstance(aligners, Mapping) else distinct_names(names), methods, strict=True))
-
-
-def _label(given: Any, method: Method) -> str:
-    if isinstance(given, str | Path):
-        return Path(given).name
-    return method.name if isinstance(method, Aligner) else "listed"
+def _as_comparison(cells: list[Cell], notes: list[str], seed: int) -> Comparison:
+    tensors: dict[str, Tensor] = {}
+    for position, cell in enumerate(cells):
+        tensors |= cell.outcomes.by_key(position)
+    facts = [cell.facts for cell in cells]
+    return Comparison(facts, tensors, list(dict.fromkeys(notes)), seed)

@@ -15,16 +15,21 @@ from coma_torch.geometry.frames import resize_points
 from coma_torch.runtime.errors import refuse
 from coma_torch.runtime.rng import Rng
 
-_DRAWS_AT_ONCE = 4096
+BOX_SOURCES = ("simulated", "detector", "given")
+
+_DRAWS_AT_ONCE = 4096  # a round number that keeps memory flat; the random draws depend on it
+_SEED_STEP = 1009  # per row between the parts of a scene; an arbitrary prime that keeps their seeds apart
+_PLACEHOLDER_SIDE_PX = 16  # of the image that stands for one without a face; any small size would do
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Draws of some faces.
+    """M draws of some faces.
 
     Attributes:
-        faces: With their true eyes and rough boxes. A box is NaN where there is none.
+        faces: With their true marks and rough boxes. A box is NaN where there is none.
         row: (M,) the row of the original faces that each draw shows.
+        detection_ms: The detector's time per face, or 0 if the boxes are not its.
     """
 
     faces: Faces
@@ -35,41 +40,74 @@ class Scene:
 def make_scene(
     faces: Faces, width: float | None, draws: int, boxes: str, detector: Detector | None, seed: int
 ) -> Scene:
-    """Each face `draws` times, under the distance protocol if there is a width."""
+    """Each face `draws` times in a row, with rough boxes from one of `BOX_SOURCES`.
+
+    With a width, the images are those of the distance protocol. A detector is given only if the boxes are its.
+    """
     if boxes == "given":
-        refuse([f"{faces.origins[i]}: it has no box." for i in faces.boxes[:, 0].isnan().nonzero()[:, 0].tolist()])
-    rng, row = Rng(seed), torch.arange(len(faces)).repeat_interleave(draws)
-    drawn, scale = replace(faces[row], check_marks=False), torch.ones(len(row))
+        _require_boxes(faces)
+    rng = Rng(seed)
+    row = torch.arange(len(faces)).repeat_interleave(draws)
+    drawn = replace(faces[row], check_marks=False)
     if width:
-        sources: list[Source] = []
-        for chunk, images in faces.stream(faces.chunks()):
-            for i, image in enumerate(images, chunk.start):
-                if faces.eyes[i].isnan().any():  # with no face there is no width, and the row is a miss anyway
-                    sources += [image[:, :16, :16].clone()] * draws
-                    continue
-                small, scale[i * draws : (i + 1) * draws] = shrink_to_width(image, faces.eyes[i], width)
-                sources += [poor_camera(small, rng) for _ in range(draws)]
-        given = torch.cat([resize_points(drawn.boxes[:, :2], scale[:, None]), drawn.boxes[:, 2:] * scale[:, None]], 1)
-        marks = resize_points(drawn.marks, scale[:, None, None])
-        drawn = replace(drawn, sources=sources, marks=marks, boxes=given, store=ImageStore())
-    ms = 0.0
-    if detector and len(row):
+        images, scale = _distant_images(faces, width, draws, rng)
+        drawn = _with_resized_images(drawn, images, scale)
+
+    detection_ms = 0.0
+    if detector and len(drawn):
         start = time.perf_counter()
         drawn = replace(drawn, boxes=_detected_boxes(drawn, detector))
-        ms = 1000 * (time.perf_counter() - start) / len(row)
+        detection_ms = ms_per_face(start, len(drawn))
     elif boxes == "simulated":
         drawn = replace(drawn, boxes=rough_boxes(drawn.eyes, rng))
-    return Scene(drawn, row, ms)
+    return Scene(drawn, row, detection_ms)
 
 
-def make_scenes(
+def scene_in_parts(
     faces: Faces, width: float | None, draws: int, boxes: str, detector: Detector | None, seed: int
 ) -> Iterator[Scene]:
-    """`make_scene` in parts, so that no more than one is in memory."""
+    """`make_scene` for a few thousand draws at a time, so that no more are in memory."""
     length = max(1, _DRAWS_AT_ONCE // draws)
     for start in range(0, len(faces), length):
-        scene = make_scene(faces[start : start + length], width, draws, boxes, detector, seed + 1009 * start)
+        part = faces[start : start + length]
+        scene = make_scene(part, width, draws, boxes, detector, seed + _SEED_STEP * start)
         yield replace(scene, row=scene.row + start)
+
+
+def ms_per_face(start: float, count: int) -> float:
+    """The milliseconds since a reading of `time.perf_counter`, shared among that many faces."""
+    return 1000 * (time.perf_counter() - start) / count
+
+
+def _require_boxes(faces: Faces) -> None:
+    unboxed = faces.boxes[:, 0].isnan().nonzero()[:, 0]
+    refuse([f"{faces.origins[row]}: it has no box." for row in unboxed.tolist()])
+
+
+def _distant_images(faces: Faces, width: float, draws: int, rng: Rng) -> tuple[list[Source], Tensor]:
+    """Each image `draws` times under the distance protocol, and the (N * draws,) scale of each draw."""
+    distant: list[Source] = []
+    scales = torch.ones(len(faces))
+    for chunk, images in faces.stream(faces.chunks()):
+        for row, image in enumerate(images, chunk.start):
+            eyes = faces.eyes[row]
+            if eyes.isnan().any():  # with no face there is no width, and the row is a miss anyway
+                placeholder = image[:, :_PLACEHOLDER_SIDE_PX, :_PLACEHOLDER_SIDE_PX].clone()
+                distant += [placeholder] * draws
+            else:
+                small, scale = shrink_to_width(image, eyes, width)
+                distant += [poor_camera(small, rng) for _ in range(draws)]
+                scales[row] = scale
+    return distant, scales.repeat_interleave(draws)
+
+
+def _with_resized_images(faces: Faces, images: list[Source], scale: Tensor) -> Faces:
+    """The faces in images that were resized by (N,) factors, with their marks and boxes moved along."""
+    corners = resize_points(faces.boxes[:, :2], scale[:, None])
+    sizes = faces.boxes[:, 2:] * scale[:, None]
+    boxes = torch.cat([corners, sizes], 1)
+    marks = resize_points(faces.marks, scale[:, None, None])
+    return replace(faces, sources=images, marks=marks, boxes=boxes, store=ImageStore())
 
 
 def _detected_boxes(faces: Faces, detector: Detector) -> Tensor:
@@ -78,6 +116,7 @@ def _detected_boxes(faces: Faces, detector: Detector) -> Tensor:
     for chunk, images in faces.stream(faces.chunks()):
         found = detector.detect(images)
         image = found.image.cpu()
-        first = image.diff(prepend=image.new_tensor([-1])) != 0
-        boxes[chunk.start + image[first]] = found.rough_boxes.cpu()[first]
+        # Detections come image by image, with the most confident first.
+        is_first = image.diff(prepend=image.new_tensor([-1])) != 0
+        boxes[chunk.start + image[is_first]] = found.rough_boxes.cpu()[is_first]
     return boxes

@@ -16,7 +16,7 @@ from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.fitting import training_rows
 from coma_torch.runtime.errors import require
 
-_SAMPLED = 5
+_SAMPLED_FACES = 5  # at most, to see whose the marks are; a round number, since each costs a detection
 _SAME_EYES = 0.002  # an eye error that rounding in a manifest explains; a second marker is ten times as far off
 
 
@@ -25,11 +25,15 @@ class Setup:
     """What all methods and widths share.
 
     Attributes:
+        recognizer: It is copied for each method, if there are faces to fit on.
         protocol: None if nobody has two images.
         train: The faces to fit on, or None to keep the recognizer as it is.
         probe: The protocol's probes, or else `marked`.
         marked: The faces that came with marks, against which eye errors are measured.
         probe_has_marks: (N,) whether a probe's eyes came with it, and are not net's.
+        boxes: Where the rough boxes come from: one of `BOX_SOURCES`.
+        detector: None unless the boxes are its.
+        seed: Of the scenes.
     """
 
     recognizer: Recognizer
@@ -42,6 +46,11 @@ class Setup:
     detector: Detector | None
     seed: int
 
+    @property
+    def probes_are_the_marked_faces(self) -> bool:
+        """Whether one scene serves for both the rates and the eye errors."""
+        return _row_keys(self.marked) == _row_keys(self.probe)
+
 
 def set_up(
     faces: Faces, ranked: bool, recognizer: Recognizer, refit: bool, boxes: str, seed: int, progress: bool
@@ -51,49 +60,62 @@ def set_up(
     faces.inspect()
     protocol = None
     train = None
-    notes: list[str] = []
     if ranked:
-        known = recognizer.trained_on
+        trained_on = recognizer.trained_on
         if refit:
             train = with_marks(training_rows(faces.split), "train", device, progress)
-            known = train.fingerprints()
-            notes += train.notes
-        protocol = prepare(faces.gallery, faces.probe, [known], device, progress=progress)
-        notes += protocol.notes
+            trained_on = train.fingerprints()
+        protocol = prepare(faces.gallery, faces.probe, [trained_on], device, progress=progress)
+
+    candidates = faces.probe if protocol and faces.probe.marked.any() else faces
+    marked = with_marks(candidates[candidates.marked], "probe", device)
+    require(protocol or len(marked), "There is nothing to compare: give marked eyes, or two images of some people.")
+    probe = protocol.probe if protocol else marked
+    detector = load_detector(device=device) if boxes == "detector" else None
+    setup = Setup(recognizer, protocol, train, probe, marked, _is_among(probe, marked), boxes, detector, seed)
+    return setup, _notes(setup)
+
+
+def _notes(setup: Setup) -> list[str]:
+    notes: list[str] = []
+    if setup.train is not None:
+        notes += setup.train.notes
+    if setup.protocol:
+        notes += setup.protocol.notes
     else:
         notes.append("Nobody has two images, so only eye errors are compared.")
-
-    marked = faces.probe if protocol and faces.probe.marked.any() else faces
-    marked = with_marks(marked[marked.marked], "probe", device)
-    require(protocol or len(marked), "There is nothing to compare: give marked eyes, or two images of some people.")
-    if _marked_by_net(marked, device):
+    if _marked_by_net(setup.marked, setup.recognizer.device):
         notes.append("The marks are the eyes that net finds, so the eye errors show agreement with net, and favour it.")
-
-    probe = protocol.probe if protocol else marked
-    marked_places = set(places(marked))
-    has_marks = torch.tensor([place in marked_places for place in places(probe)])
-    if not has_marks.all():
+    unmarked = int((~setup.probe_has_marks).sum())
+    if unmarked:
         notes.append(
-            f"{int((~has_marks).sum())} of {len(probe)} probes have no marks. Their widths and simulated boxes come "
+            f"{unmarked} of {len(setup.probe)} probes have no marks. Their widths and simulated boxes come "
             'from net\'s eyes at full size, and the rank-1 of "marked" leaves them out.'
         )
-    detector = load_detector(device=device) if boxes == "detector" else None
-    return Setup(recognizer, protocol, train, probe, marked, has_marks, boxes, detector, seed), notes
+    return notes
 
 
-def places(faces: Faces) -> list[tuple[float, ...]]:
-    """What tells the rows of one list apart, in any subset of it."""
-    return [(id(source), *eyes) for source, eyes in zip(faces.sources, faces.eyes.flatten(1).tolist(), strict=True)]
+def _row_keys(faces: Faces) -> list[tuple[float, ...]]:
+    """Each row's image and eyes, which tell the rows of one list apart in any subset of it."""
+    coordinates = faces.eyes.flatten(1).tolist()
+    return [(id(source), *eyes) for source, eyes in zip(faces.sources, coordinates, strict=True)]
+
+
+def _is_among(faces: Faces, others: Faces) -> Tensor:
+    """(N,) whether each row is also in another subset of the same list."""
+    keys = set(_row_keys(others))
+    return torch.tensor([key in keys for key in _row_keys(faces)])
 
 
 def _marked_by_net(marked: Faces, device: torch.device) -> bool:
     """Whether most of a few marks are what `coma align` gives for their images."""
     if not len(marked):
         return False
-    sample = marked[:: len(marked) // _SAMPLED + 1]
-    bare = replace(
-        sample, marks=torch.full_like(sample.marks, torch.nan), boxes=torch.full_like(sample.boxes, torch.nan)
-    )
+    step = len(marked) // _SAMPLED_FACES + 1
+    sample = marked[::step]
+    no_marks = torch.full_like(sample.marks, torch.nan)
+    no_boxes = torch.full_like(sample.boxes, torch.nan)
+    bare = replace(sample, marks=no_marks, boxes=no_boxes)
     found = find_eyes(bare, shipped_detector(device).aligner).faces
     same = eye_error(offsets_between(sample.eyes, found.eyes)) < _SAME_EYES
-    return bool(2 * same.sum() > len(sample))
+    return int(same.sum()) > len(sample) / 2

@@ -1,22 +1,18 @@
 """Running the methods of a comparison on the same scenes."""
 
 import copy
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.base import Aligner
 from coma_torch.data.faces import Faces
-from coma_torch.data.matching import match_marks
-from coma_torch.detection.locate import find_eyes
-from coma_torch.evaluation.aligners.result import NO_FIGURES, NO_OUTCOMES
-from coma_torch.evaluation.aligners.scenes import Scene, make_scene, make_scenes
-from coma_torch.evaluation.aligners.setup import Setup, places
+from coma_torch.evaluation.aligners.methods import Aligned, Method, align_scene, matched
+from coma_torch.evaluation.aligners.result import NO_FIGURES, NO_OUTCOMES, CellOutcomes
+from coma_torch.evaluation.aligners.scenes import Scene, make_scene, scene_in_parts
+from coma_torch.evaluation.aligners.setup import Setup
 from coma_torch.evaluation.protocol import Protocol
 from coma_torch.evaluation.sweeps.engine import SweepJob
 from coma_torch.evaluation.widths import own_width
@@ -26,8 +22,19 @@ from coma_torch.recognition.enrolment import Enrolled, enrol
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.progress import progress_bar
 
-Method = Aligner | Faces | None
-"""An aligner, another tool's eyes, or None for the marks."""
+_SEEDS_PER_RUN = 16  # a round number with room for every role
+
+
+class _Role(IntEnum):
+    """What a scene is for. Each role has random draws of its own."""
+
+    TRAIN = 0
+    GALLERY = 1
+    PROBE = 2
+    MARKED = 3
+
+    def seed(self, run_seed: int) -> int:
+        return _SEEDS_PER_RUN * run_seed + self
 
 
 class _Trial(NamedTuple):
@@ -39,40 +46,46 @@ class _Trial(NamedTuple):
     ms: Tensor
     hits: Tensor
 
+    @staticmethod
+    def join(parts: Sequence["_Trial"]) -> "_Trial":
+        columns = zip(*parts, strict=True)
+        return _Trial(*(torch.cat(column) for column in columns))
+
+
+_NO_DRAWS = _Trial(
+    row=torch.empty(0, dtype=torch.long),
+    offsets=NO_OUTCOMES.offsets,
+    missed=torch.empty(0, dtype=torch.bool),
+    ms=torch.empty(0),
+    hits=NO_OUTCOMES.hits,
+)
+
 
 class Cell(NamedTuple):
     """One method at one width."""
 
     facts: dict[str, Any]
-    outcomes: dict[str, Tensor]
+    outcomes: CellOutcomes
 
 
 def run_cells(
     setup: Setup, methods: dict[str, Method], widths: Sequence[float | None], draws: int, progress: bool
 ) -> Iterator[Cell]:
     """Every method at each width, enrolled at the first. A width of None is the images as they are."""
-    running = {name: each for name, each in methods.items() if widths[0] is None or not isinstance(each, Faces)}
+    enrolment_width = widths[0]
+    running = methods
+    if enrolment_width is not None:  # another tool's list holds only for the images as they are
+        running = {name: method for name, method in methods.items() if not isinstance(method, Faces)}
+
     with progress_bar("Comparing", len(running) + len(widths), progress, "step") as shown:
         jobs = {}
-        for name, job in _jobs(setup, running, widths[0]):
+        for name, job in _jobs(setup, running, enrolment_width):
             jobs[name] = job
             shown.update()
         for width in widths:
             trials = _trials_at(setup, running, jobs, width, draws) if running else {}
             for name, method in methods.items():
-                figures, outcomes = (
-                    _scored(setup, method, trials[name]) if name in trials else (NO_FIGURES, NO_OUTCOMES)
-                )
-                facts = {
-                    "aligner": name,
-                    "width": width or own_width(setup.probe),
-                    **figures,
-                    "simulated": width is not None,
-                    "boxes": setup.boxes,
-                    "gallery_size": setup.protocol.people if setup.protocol else 0,
-                    "recognizer": setup.recognizer.name,
-                }
-                yield Cell(facts, outcomes)
+                yield _cell(setup, name, method, width, trials.get(name))
             shown.update()
 
 
@@ -81,90 +94,100 @@ def _jobs(setup: Setup, methods: dict[str, Method], width: float | None) -> Iter
     protocol = setup.protocol
     if not (protocol and protocol.gallery and methods):
         return
-    scene = partial(make_scene, width=width, draws=1, boxes=setup.boxes, detector=setup.detector)
-    train = setup.train or protocol.gallery[:0]
-    train_scene = scene(train, seed=16 * setup.seed)
-    gallery_scene = scene(protocol.gallery, seed=16 * setup.seed + 1)
+    gallery = protocol.gallery
+    train = setup.train or gallery[:0]
+    train_scene = _enrolment_scene(setup, train, _Role.TRAIN, width)
+    gallery_scene = _enrolment_scene(setup, gallery, _Role.GALLERY, width)
     for name, method in methods.items():
-        learnt, _ = _aligned(train_scene, _on(train, method))
-        enrolled, _ = _aligned(gallery_scene, _on(protocol.gallery, method))
-        yield name, _enrolled(setup.recognizer, None if setup.train is None else learnt, enrolled, protocol)
+        aligned_train = align_scene(train_scene, matched(method, train)).faces
+        aligned_gallery = align_scene(gallery_scene, matched(method, gallery)).faces
+        recognizer = setup.recognizer
+        if setup.train is not None:
+            recognizer = copy.deepcopy(recognizer).fit(aligned_train[aligned_train.marked])
+        yield name, _enrolled(recognizer, aligned_gallery, protocol)
+
+
+def _enrolment_scene(setup: Setup, faces: Faces, role: _Role, width: float | None) -> Scene:
+    return make_scene(faces, width, draws=1, boxes=setup.boxes, detector=setup.detector, seed=role.seed(setup.seed))
+
+
+def _enrolled(recognizer: Recognizer, gallery: Faces, protocol: Protocol) -> SweepJob:
+    """Enrol with one method's marks. A person whose gallery face it misses can never be named."""
+    found = gallery.marked
+    require(found.any(), "One of the aligners found no face in the gallery.")
+    person = protocol.person[found].to(recognizer.device)
+    people = Enrolled(enrol(recognizer, gallery[found]), person, protocol.people)
+    no_offset = torch.zeros(1, 2, 2)
+    return SweepJob(recognizer, people, no_offset, detailed=False)
 
 
 def _trials_at(
     setup: Setup, methods: dict[str, Method], jobs: dict[str, SweepJob], width: float | None, draws: int
 ) -> dict[str, _Trial]:
     """Each method on the probes. Its offsets are those of the faces with marks, if those are other faces."""
-    scenes = partial(make_scenes, width=width, draws=draws, boxes=setup.boxes, detector=setup.detector)
-    trials = _trials(setup.probe, scenes(setup.probe, seed=16 * setup.seed + 2), methods, jobs, setup.protocol)
-    if places(setup.marked) == places(setup.probe):
-        return trials
-    errors = _trials(setup.marked, scenes(setup.marked, seed=16 * setup.seed + 3), methods, {}, None)
-    return {name: trial._replace(offsets=errors[name].offsets) for name, trial in trials.items()}
-
-
-def _scored(setup: Setup, method: Method, trial: _Trial) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A trial's figures and per-face outcomes. The marks are scored only on the probes that have some."""
-    counted = setup.probe_has_marks[trial.row] if method is None else torch.ones_like(trial.missed)
-    hits = trial.hits[counted] if setup.protocol else trial.hits
-    person = setup.probe.labels(setup.probe.people)[trial.row[counted]]
-    figures = {
-        "ms_per_face": None if isinstance(method, Faces) else float(trial.ms.mean()),
-        "missed": float(trial.missed[counted].double().mean()) if counted.any() else None,
-        "probes": len(hits),
-    }
-    return figures, {"offsets": trial.offsets, "hits": hits, "person": person}
-
-
-def _enrolled(recognizer: Recognizer, train: Faces | None, gallery: Faces, protocol: Protocol) -> SweepJob:
-    """Fit and enrol with one method's eyes. A person whose gallery face it misses can never be named."""
-    if train is not None:
-        recognizer = copy.deepcopy(recognizer).fit(train[train.marked])
-    require(gallery.marked.any(), "One of the aligners found no face in the gallery.")
-    person = protocol.person[gallery.marked].to(recognizer.device)
-    people = Enrolled(enrol(recognizer, gallery[gallery.marked]), person, protocol.people)
-    return SweepJob(recognizer, people, torch.zeros(1, 2, 2), detailed=False)
-
-
-def _on(faces: Faces, method: Method) -> Aligner | Tensor | None:
-    """The method, with another tool's list turned into its eyes for these faces."""
-    return match_marks(faces, method) if isinstance(method, Faces) else method
-
-
-def _aligned(scene: Scene, method: Aligner | Tensor | None) -> tuple[Faces, float]:
-    """The scene's faces with the method's eyes, and its milliseconds per face, detection included."""
-    faces, boxed = scene.faces, ~scene.faces.boxes[:, 0].isnan()
-    if method is None or not len(faces):
-        return faces, 0.0
-    if isinstance(method, Tensor):
-        return replace(faces, marks=method[scene.row]), 0.0
-    eyes, start = torch.full_like(faces.eyes, torch.nan), time.perf_counter()
-    eyes[boxed] = find_eyes(faces[boxed], method, keep_all=True).faces.eyes
-    return replace(faces, marks=eyes), 1000 * (time.perf_counter() - start) / len(faces) + scene.detection_ms
+    on_probes = _trials(setup, _Role.PROBE, methods, jobs, width, draws)
+    if setup.probes_are_the_marked_faces:
+        return on_probes
+    on_marked = _trials(setup, _Role.MARKED, methods, {}, width, draws)
+    return {name: trial._replace(offsets=on_marked[name].offsets) for name, trial in on_probes.items()}
 
 
 def _trials(
-    faces: Faces,
-    scenes: Iterable[Scene],
-    methods: dict[str, Method],
-    jobs: dict[str, SweepJob],
-    protocol: Protocol | None,
+    setup: Setup, role: _Role, methods: dict[str, Method], jobs: dict[str, SweepJob], width: float | None, draws: int
 ) -> dict[str, _Trial]:
-    """Every method on each scene of the faces, before the next scene is made."""
-    ready = {name: _on(faces, method) for name, method in methods.items()}
-    empty = torch.empty(0, dtype=torch.bool)
-    parts = {name: [_Trial(empty.long(), torch.empty(0, 2, 2), empty, torch.empty(0), empty)] for name in methods}
-    for scene in scenes:
+    """Every method on each part of the role's scene, before the next part is made. Only probes are ranked."""
+    faces = setup.probe if role is _Role.PROBE else setup.marked
+    ready = {name: matched(method, faces) for name, method in methods.items()}
+    parts = {name: [_NO_DRAWS] for name in methods}
+    for scene in scene_in_parts(faces, width, draws, setup.boxes, setup.detector, role.seed(setup.seed)):
         for name, method in ready.items():
-            found, ms = _aligned(scene, method)
-            hits = _hits(jobs[name], found, protocol.own[scene.row]) if protocol else empty
-            offsets = offsets_between(scene.faces.eyes, found.eyes)
-            parts[name].append(_Trial(scene.row, offsets, ~found.marked, torch.full((len(found),), ms), hits))
-    return {name: _Trial(*map(torch.cat, zip(*each, strict=True))) for name, each in parts.items()}
+            aligned = align_scene(scene, method)
+            hits = NO_OUTCOMES.hits
+            if setup.protocol and role is _Role.PROBE:
+                hits = _hits(jobs[name], aligned.faces, setup.protocol.own[scene.row])
+            parts[name].append(_trial(scene, aligned, hits))
+    return {name: _Trial.join(parts[name]) for name in methods}
+
+
+def _trial(scene: Scene, aligned: Aligned, hits: Tensor) -> _Trial:
+    offsets = offsets_between(scene.faces.eyes, aligned.faces.eyes)
+    ms = torch.full((len(scene.row),), aligned.ms_per_face)
+    return _Trial(row=scene.row, offsets=offsets, missed=~aligned.faces.marked, ms=ms, hits=hits)
 
 
 def _hits(job: SweepJob, probe: Faces, own: Tensor) -> Tensor:
-    hits, found = torch.zeros(len(probe), dtype=torch.bool), probe.marked
+    """(N,) whether each probe's own person ranks first. A probe without marks is a miss."""
+    hits = torch.zeros(len(probe), dtype=torch.bool)
+    found = probe.marked
     if found.any():
-        hits[found] = job.run(probe[found], own[found], own.new_empty(int(found.sum()), 0))["rank"][0] == 1
+        no_impostors = own.new_empty(int(found.sum()), 0)
+        ranks = job.run(probe[found], own[found], no_impostors)["rank"]
+        hits[found] = ranks[0] == 1
     return hits
+
+
+def _cell(setup: Setup, name: str, method: Method, width: float | None, trial: _Trial | None) -> Cell:
+    """A method's cell. It has no figures without a trial."""
+    scored = Cell(NO_FIGURES, NO_OUTCOMES) if trial is None else _scored(setup, method, trial)
+    facts = {
+        "aligner": name,
+        "width": own_width(setup.probe) if width is None else width,
+        **scored.facts,
+        "simulated": width is not None,
+        "boxes": setup.boxes,
+        "gallery_size": setup.protocol.people if setup.protocol else 0,
+        "recognizer": setup.recognizer.name,
+    }
+    return Cell(facts, scored.outcomes)
+
+
+def _scored(setup: Setup, method: Method, trial: _Trial) -> Cell:
+    """A trial's figures and outcomes. The faces' own marks are scored only on the probes that have some."""
+    counted = setup.probe_has_marks[trial.row] if method is None else torch.ones_like(trial.missed)
+    hits = trial.hits[counted] if setup.protocol else trial.hits
+    labels = setup.probe.labels(setup.probe.people)
+    person = labels[trial.row[counted]]
+    ms_per_face = None if isinstance(method, Faces) else float(trial.ms.mean())
+    missed = float(trial.missed[counted].double().mean()) if counted.any() else None
+    figures = {"ms_per_face": ms_per_face, "missed": missed, "probes": len(hits)}
+    return Cell(figures, CellOutcomes(trial.offsets, hits, person))
