@@ -15,7 +15,7 @@ from coma_torch.evaluation.aligners.result import debiased_errors
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.recipes import is_held_out
+from coma_torch.training.holdout import is_held_out
 
 PAPER_MODEL = Path("runs/mct-paper/model.safetensors")
 

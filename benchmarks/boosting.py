@@ -15,9 +15,9 @@ from workloads import measured
 import coma_torch as coma
 from coma_torch.alignment.mct import WINDOW
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.aligners.mct import window_codes
-from coma_torch.training.recipes import cameras
-from coma_torch.training.synthetic.camera import random_poses
+from coma_torch.training.aligners.mct_windows import window_codes
+from coma_torch.training.synthetic.base import cameras
+from coma_torch.training.synthetic.poses import PoseNoise
 
 ROUNDS = 480
 RULES = {"Exact, discrete": {"rule": "discrete", "per_pass": 1}, "Exact, real": {"per_pass": 1}, "Default": {}}
@@ -49,7 +49,7 @@ def samples(camera, faces, window=WINDOW):
     for shot in codes.split(FACES_PER_SHOT):
         face_width = rng.log_number(13, 50)
         frames, eyes = camera.shoot(rng, face_width, len(shot), harsh=0.3)
-        mis_aligned = [random_poses(eyes, rng, 0.1, 0.1, 6) for _ in range(WINDOWS_PER_FACE - 1)]
+        mis_aligned = [PoseNoise(0.1, 0.1, 6).move(eyes, rng) for _ in range(WINDOWS_PER_FACE - 1)]
         shot[:] = window_codes(frames, torch.stack([eyes, *mis_aligned], 1), window, face_width)
     aligned = torch.arange(WINDOWS_PER_FACE * faces) % WINDOWS_PER_FACE == 0
     return codes.flatten(0, 1), aligned

@@ -13,7 +13,7 @@ from coma_torch.data.degradations.distance import WIDTHS, poor_camera, shrink_to
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.recipes import is_held_out
+from coma_torch.training.holdout import is_held_out
 from coma_torch.training.synthetic.clutter import sample_pictures
 
 

@@ -9,7 +9,7 @@ import torch
 from harness import race, run, seconds, table
 
 import coma_torch as coma
-from coma_torch.training.recipes import is_held_out
+from coma_torch.training.holdout import is_held_out
 
 NAMES = [
     *("eigenface", "fisherface", "e-fisherface", "composite"),

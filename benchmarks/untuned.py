@@ -17,7 +17,7 @@ from workloads import manifest_of, resaved, workspace
 import coma_torch as coma
 from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW
 from coma_torch.data.copies.search import find_copies
-from coma_torch.training.recipes import cameras
+from coma_torch.training.synthetic.base import cameras
 
 
 def figure(value):

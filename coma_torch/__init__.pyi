@@ -68,5 +68,6 @@ from .runtime.errors import InputError as InputError
 from .training.augment import RandomMisalignment as RandomMisalignment
 from .training.monitor import MisalignmentMonitor as MisalignmentMonitor
 from .training.monitor import MisalignmentRobustness as MisalignmentRobustness
+from .training.recipes import train as train
 
 __version__: str

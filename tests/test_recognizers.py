@@ -13,7 +13,8 @@ import coma_torch as coma
 from coma_torch.geometry.view import Stage
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.training.recognizers import fit_with_lightning
-from coma_torch.training.runner import make_trainer, step_numbers
+from coma_torch.training.runner import make_trainer
+from coma_torch.training.seeded import step_numbers
 
 ZERO = torch.zeros(1, 2, 2)
 MAKERS = {

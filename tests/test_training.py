@@ -1,15 +1,19 @@
+import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import coma_torch as coma
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, offsets_between
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.net import NetTraining
-from coma_torch.training.synthetic.camera import random_poses
+from coma_torch.training.recipes import MODULES, checked_options
+from coma_torch.training.synthetic.poses import PoseNoise
 
 SMALL = {
     "net": {"epochs": 2, "steps": 4, "batch": 16},
@@ -48,7 +52,7 @@ def unseen(labelled, few):
 def error_left(refine, faces, width, spread):
     """The share of the eye error that `refine` leaves of a start with that spread. An untrained model leaves all."""
     scene = make_scene(faces, width, 3, "simulated", None, 0).faces
-    start = random_poses(scene.eyes, Rng(0), spread, spread, 40 * spread)
+    start = PoseNoise(spread, spread, 40 * spread).move(scene.eyes, Rng(0))
     return error(scene.eyes, refine(scene.images(), start).eyes) / error(scene.eyes, start)
 
 
@@ -104,3 +108,59 @@ def test_the_shipped_recognizers_recipe(cli, manifest, orl):
         coma.sweep(coma.load("run/model.safetensors"), orl.gallery[-9:], orl.probe[-45:], torch.zeros(1, 2, 2)).rank1
         > 0.7
     )
+
+
+def test_python_trains_what_the_command_does(cli, manifest):
+    options = {"epochs": 1, "steps": 2, "batch": 16}
+    train(cli, manifest, "net", "command", **options)
+    path = coma.train("net", str(manifest), "python", options, clutter=40)
+    assert path == Path("python/model.safetensors")
+    record = Path("python/training.json").read_text()
+    assert record == Path("command/training.json").read_text()
+    assert list(json.loads(record))[:6] == ["model", "seed", "clutter", "faces", "epochs", "steps"]
+    expected = coma.load("command/model.safetensors").state_dict()
+    torch.testing.assert_close(coma.load(path).state_dict(), expected, atol=1e-2, rtol=0)
+
+    with pytest.raises(coma.InputError, match="one of the inputs"):
+        coma.train("net-tiny", manifest, "python", {"start": path}, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("nets", {}, "Unknown model 'nets'.*gabor"),
+        ("gabor", {"epochs": 1}, "no options"),
+        ("net", {"epoch": 3}, "no option 'epoch'. It has epochs, steps"),
+        ("net", {"seed": 3}, "no option 'seed'"),
+        ("net", {"epochs": 0}, "epochs is 0. It must be a whole number from 1"),
+        ("net", {"epochs": "2.5"}, "epochs is '2.5'"),
+        ("net", {"epochs": True}, "epochs is True"),
+        ("net", {"epochs": None}, "epochs is None"),
+        ("net", {"batch": 20_000}, "limit of 16,384"),
+        ("net", {"learning_rate": "nan"}, "learning_rate is 'nan'. It must be a positive number"),
+        ("net", {"distillation": 1.5}, "from 0 to 1"),
+        ("net-tiny", {"start": 7}, "start is 7. It must be text or a path"),
+        ("cascade", {"recall": 97}, "recall is 97"),
+        ("mct", {"rule": "gentle"}, "one of real, discrete"),
+        ("mct", {"degraded": "maybe"}, "true or false"),
+    ],
+)
+def test_a_bad_option_is_named_before_anything_is_read_or_written(model, options, message, tmp_path):
+    with pytest.raises(coma.InputError, match=message):
+        coma.train(model, tmp_path / "missing.csv", tmp_path / "run", options)
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.integers(0, 10_000_000), st.floats(1e-12, 100), st.booleans())
+def test_an_option_means_the_same_as_text(epochs, rate, degraded):
+    values = {"tuning_epochs": epochs, "learning_rate": rate, "degraded": degraded, "rule": "discrete"}
+    for given_options in (values, {name: str(value) for name, value in values.items()}):
+        checked = checked_options("mct", given_options)
+        assert all(checked[name] == value and type(checked[name]) is type(value) for name, value in values.items())
+
+
+@pytest.mark.parametrize("model", MODULES)
+def test_each_option_is_documented_and_takes_its_own_default(model):
+    defaults = checked_options(model, {})
+    assert checked_options(model, defaults) == defaults
+    assert [name for name in defaults if f" {name}: " not in MODULES[model].__doc__] == []

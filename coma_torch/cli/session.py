@@ -136,13 +136,12 @@ def _processes(arguments: Namespace) -> Iterator[torch.device]:
         return
     from lightning_fabric import Fabric
 
-    from coma_torch.training.runner import node_count, quieten_lightning
+    from coma_torch.training.runner import node_count, quiet_lightning
 
-    quieten_lightning()
-    fabric = Fabric(
-        accelerator=device.type, devices=arguments.devices, num_nodes=node_count(arguments.devices), strategy="ddp"
-    )
-    fabric.launch()
+    with quiet_lightning():
+        nodes = node_count(arguments.devices)
+        fabric = Fabric(accelerator=device.type, devices=arguments.devices, num_nodes=nodes, strategy="ddp")
+        fabric.launch()
     with across_processes():
         yield fabric.device
         fabric.barrier()

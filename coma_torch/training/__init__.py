@@ -1,1 +1,1 @@
-"""Lightning modules, and the samples that they train on."""
+"""A runner for seeded Lightning modules, the modules of the shipped models, and tools for training your own."""

@@ -19,7 +19,9 @@ from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.errors import require
 
 _TARGETS = (tv_tensors.Mask, tv_tensors.KeyPoints, tv_tensors.BoundingBoxes)
-_MOST_COLOURS = 4
+_MOST_COLOURS = 4  # RGBA or CMYK
+_WORKING_BYTES = 32  # per value of a crop while it is resampled; a round estimate
+_SEED_RANGE = 2**62  # inside what a torch.Generator takes
 
 
 class _Draw(NamedTuple):
@@ -37,14 +39,18 @@ class RandomMisalignment(v2.Transform):
     torchvision's own, each face of a batch gets its own draw; the frames of a `Video` share one. The border repeats.
 
     Args:
-        errors: An error model, or the sigma of a `Jitter`.
+        errors: A `Jitter`, `Ring` or `Measured`, or the sigma of a `Jitter` in units of 1/28 of the eye distance.
         template: Where the marks lie in the crops. Crops of another size are taken as resized ones.
         p: The chance that a face is moved.
         seed: None draws from torch's global generator. Each DataLoader worker and process gets its own stream.
 
-    >>> RandomMisalignment(1.0, seed=0)(torch.rand(8, 3, 112, 112)).shape
+    Returns:
+        When it is called: the sample in the same nesting, with the same types, shapes and devices.
+
+    >>> import coma_torch as coma
+    >>> coma.RandomMisalignment(1.0, seed=0)(torch.rand(8, 3, 112, 112)).shape
     torch.Size([8, 3, 112, 112])
-    >>> crop, label = v2.Compose([RandomMisalignment(), v2.ToImage()])(Image.new("RGB", (112, 112)), 7)
+    >>> crop, label = v2.Compose([coma.RandomMisalignment(), v2.ToImage()])(Image.new("RGB", (112, 112)), 7)
     >>> crop.shape, label
     (torch.Size([3, 112, 112]), 7)
     """
@@ -65,10 +71,18 @@ class RandomMisalignment(v2.Transform):
         self._calls = 0
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        """One draw for all parts of a sample, or None if nothing is to move."""
+        """One draw for all parts of a sample, as torchvision asks of a transform.
+
+        Args:
+            flat_inputs: The sample's images and targets.
+
+        Returns:
+            The moves under "draw", or None there if nothing is to move.
+        """
         batch_shape, size = _common_shape(flat_inputs)
         count = batch_shape.numel()
-        if not (self.training and count and all(size)):
+        is_empty = count == 0 or 0 in size
+        if is_empty or not self.training:
             return {"draw": None}
         height, width = size
         scale = torch.tensor([width / self.template.width, height / self.template.height])
@@ -76,10 +90,19 @@ class RandomMisalignment(v2.Transform):
         generator = self._generator()
         offsets = self.errors.sample(count, generator, len(marks))
         chosen = torch.rand(count, generator=generator) < self.p
-        return {"draw": _Draw(similarity(marks, move_marks(marks, offsets)), chosen)}
+        old_from_new = similarity(marks, move_marks(marks, offsets))
+        return {"draw": _Draw(old_from_new, chosen)}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        """Move one part of a sample."""
+        """Move one part of a sample.
+
+        Args:
+            inpt: An image, a mask, key points or boxes.
+            params: From `make_params`.
+
+        Returns:
+            The moved part, of the same type.
+        """
         draw = params["draw"]
         if draw is None:
             return inpt
@@ -107,7 +130,9 @@ class RandomMisalignment(v2.Transform):
         worker = torch.utils.data.get_worker_info()
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = torch.distributed.get_rank() if distributed else 0
-        return torch.Generator().manual_seed(hash((self.seed, self._calls, rank, worker.seed if worker else 0)) % 2**62)
+        worker_seed = worker.seed if worker else 0
+        stream = (self.seed, self._calls, rank, worker_seed)
+        return torch.Generator().manual_seed(hash(stream) % _SEED_RANGE)
 
 
 def _common_shape(parts: list[Any]) -> tuple[torch.Size, tuple[int, ...]]:
@@ -116,16 +141,21 @@ def _common_shape(parts: list[Any]) -> tuple[torch.Size, tuple[int, ...]]:
     require(shapes, "There is no image to move. Give a tensor or a Pillow image; v2.ToImage() converts an array.")
     require(len(shapes) == 1, "The images of one sample move together, so they need one size and one batch size.")
     batch_shape, size = shapes.pop()
-    for target in (part for part in parts if isinstance(part, _TARGETS)):
-        kind = type(target).__name__
-        canvas = tuple(target.shape[-2:] if isinstance(target, tv_tensors.Mask) else target.canvas_size)
-        require(canvas == size, f"The {kind} are for a size of {canvas}, but the crops have {size}.")
-        require(
-            target.shape[: len(batch_shape)] == batch_shape,
-            f"Each face moves on its own, so {kind} of shape {tuple(target.shape)} must start with the crops' "
-            f"batch size {tuple(batch_shape)}.",
-        )
+    for part in parts:
+        if isinstance(part, _TARGETS):
+            _require_matching(part, batch_shape, size)
     return batch_shape, size
+
+
+def _require_matching(target: Any, batch_shape: torch.Size, size: tuple[int, ...]) -> None:
+    kind = type(target).__name__
+    canvas = tuple(target.shape[-2:] if isinstance(target, tv_tensors.Mask) else target.canvas_size)
+    require(canvas == size, f"The {kind} are for a size of {canvas}, but the crops have {size}.")
+    require(
+        target.shape[: len(batch_shape)] == batch_shape,
+        f"Each face moves on its own, so {kind} of shape {tuple(target.shape)} must start with the crops' "
+        f"batch size {tuple(batch_shape)}.",
+    )
 
 
 def _image_shape(image: Tensor | Image.Image) -> tuple[torch.Size, tuple[int, ...]]:
@@ -133,11 +163,13 @@ def _image_shape(image: Tensor | Image.Image) -> tuple[torch.Size, tuple[int, ..
         return torch.Size(), (image.height, image.width)
     shape = tuple(image.shape)
     require(image.ndim >= 3, f"Crops must be (B, C, H, W) or (C, H, W), and come before any label, not {shape}.")
+    looks_channels_last = shape[-1] <= _MOST_COLOURS < shape[-3]
     require(
-        not shape[-1] <= _MOST_COLOURS < shape[-3],
+        not looks_channels_last,
         f"Crops must be (B, C, H, W) or (C, H, W), but {shape} looks like (H, W, C). Use crops.movedim(-1, -3).",
     )
-    return image.shape[: -4 if isinstance(image, tv_tensors.Video) else -3], shape[-2:]
+    dimensions_per_face = 4 if isinstance(image, tv_tensors.Video) else 3
+    return image.shape[:-dimensions_per_face], shape[-2:]
 
 
 def _rounded_like(like: Tensor, values: Tensor) -> Tensor:
@@ -151,11 +183,13 @@ def _move_pixels(crops: Tensor, draw: _Draw) -> Tensor:
     chosen = upload(draw.chosen, crops.device)[:, None, None, None]
     x = torch.arange(width, device=crops.device)
     y = torch.arange(height, device=crops.device)[:, None]
-    length = chunk_length(32 * batch[0].numel(), crops.device)
+    length = chunk_length(_WORKING_BYTES * batch[0].numel(), crops.device)
     parts = []
     with full_precision(crops.device):
-        for some, matrix, moves in zip(batch.split(length), matrices.split(length), chosen.split(length), strict=True):
-            parts.append(torch.where(moves, _rounded_like(some, sample(some.float(), matrix, x, y)), some))
+        for start in range(0, len(batch), length):
+            rows = slice(start, start + length)
+            moved = sample(batch[rows].float(), matrices[rows], x, y)
+            parts.append(torch.where(chosen[rows], _rounded_like(batch, moved), batch[rows]))
     return torch.cat(parts).view(crops.shape)
 
 
@@ -166,14 +200,16 @@ def _move_labels(labels: Tensor, draw: _Draw) -> Tensor:
     pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1)
     sources = torch.where(draw.chosen[:, None, None], transform(draw.old_from_new, pixels), pixels)
     x, y = sources.round().long().unbind(-1)
-    index = upload(y.clamp(0, height - 1) * width + x.clamp(0, width - 1), labels.device)
+    flat_sources = y.clamp(0, height - 1) * width + x.clamp(0, width - 1)
+    index = upload(flat_sources, labels.device)
     return batch.gather(2, index[:, None].expand_as(batch)).view(labels.shape)
 
 
 def _move_points(points: Tensor, draw: _Draw) -> Tensor:
     batch = points.reshape(len(draw.chosen), -1, 2)
-    moved = transform(upload(invert(draw.old_from_new), points.device), batch)
-    return torch.where(upload(draw.chosen, points.device)[:, None, None], moved, batch).view(points.shape)
+    new_from_old = upload(invert(draw.old_from_new), points.device)
+    chosen = upload(draw.chosen, points.device)[:, None, None]
+    return torch.where(chosen, transform(new_from_old, batch), batch).view(points.shape)
 
 
 def _move_boxes(boxes: tv_tensors.BoundingBoxes, draw: _Draw) -> tv_tensors.BoundingBoxes:
@@ -184,8 +220,9 @@ def _move_boxes(boxes: tv_tensors.BoundingBoxes, draw: _Draw) -> tv_tensors.Boun
     left, top, right, bottom = box_convert(plain.float(), layout, "xyxy").unbind(-1)
     corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1).unflatten(-1, (4, 2))
     corners = _move_points(corners - 0.5, draw) + 0.5  # torchvision's boxes count from the first pixel's edge
-    moved = box_convert(torch.cat([corners.amin(-2), corners.amax(-2)], -1), "xyxy", layout)
-    return v2.functional.clamp_bounding_boxes(tv_tensors.wrap(_rounded_like(plain, moved), like=boxes))
+    enclosing = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
+    moved = _rounded_like(plain, box_convert(enclosing, "xyxy", layout))
+    return v2.functional.clamp_bounding_boxes(tv_tensors.wrap(moved, like=boxes))
 
 
 def _move_pillow(image: Image.Image, draw: _Draw) -> Image.Image:
@@ -193,8 +230,10 @@ def _move_pillow(image: Image.Image, draw: _Draw) -> Image.Image:
         return _move_pillow(image.convert("L"), draw).convert("1", dither=Image.Dither.NONE)
     array = np.atleast_3d(np.asarray(image))
     pixels = torch.from_numpy(array.astype(np.float32)).permute(2, 0, 1)
-    moved = _move_labels(pixels, draw) if image.mode in ("P", "PA") else _move_pixels(pixels, draw)
-    moved = moved if image.mode == "F" else moved.round()
+    has_palette = image.mode in ("P", "PA")
+    moved = _move_labels(pixels, draw) if has_palette else _move_pixels(pixels, draw)
+    if image.mode != "F":
+        moved = moved.round()
     result = image.copy()  # which keeps the mode and the palette
     result.frombytes(moved.permute(1, 2, 0).numpy().astype(array.dtype).tobytes())
     return result

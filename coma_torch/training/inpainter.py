@@ -1,4 +1,4 @@
-"""Training the inpainter, on faces with made coverings."""
+"""Training the inpainter, on faces with made coverings. Its numbers were chosen by trial, or are round."""
 
 from typing import Any, NamedTuple
 
@@ -12,15 +12,39 @@ from coma_torch.identification.inpainter import DETAIL_TEMPLATE, TEMPLATE, Inpai
 from coma_torch.ops.normalise import standardise_
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.aligners.net import RegressorTraining
-from coma_torch.training.synthetic.camera import Camera, random_poses
+from coma_torch.training.options import BatchSize, Count, NonNegative, Positive
+from coma_torch.training.schedule import MuonTraining
+from coma_torch.training.synthetic.base import CameraTraining
+from coma_torch.training.synthetic.camera import Camera
 from coma_torch.training.synthetic.coverings import random_coverings
+from coma_torch.training.synthetic.poses import PoseNoise
 
-_BARE_SHARE = 0.3  # of the samples have no covering
+# The samples.
+_ALIGNER_ERROR = PoseNoise(shift=0.05, log_scale=0.06, angle_deg=3)
+_GAMMA_RANGE = (0.6, 1.7)
+_BARE_SHARE = 0.3  # have no covering
 _GREY_SHARE = 0.25
 _BLURRED_SHARE = 0.25
-_MOST_FOR_MEAN_FACE = 8000
+_BLURRED_SIGMA_PX = (0.5, 2.2)
+_SHARP_SIGMA_PX = (0.1, 0.6)
+_BLUR_RADIUS_PX = 4
+_MOST_NOISE = 0.015  # of white
+_VALIDATION_SAMPLES = 512
+
+# The losses.
+_ZONE_GROWTH = 1.2  # further out, nothing tells a covering from the background
+_MASK_BASE_WEIGHT = 0.1  # of every pixel; those in the zone get 1 more
+_FACE_BASE_WEIGHT = 0.02  # of every pixel; those near a covering get 1 more
+_NEAR_COVERING_PX = 2
+_FACE_LOSS_WEIGHT = 8
+
+# The mean face.
+_MOST_CANDIDATES = 8000
 _IN_MEAN_FACE = 200  # faces, mirror images included
+_MEAN_FACE_ROUNDS = 3
+_INNER_ROWS = slice(32, 84)  # of the detail template: from the brows to the mouth
+_INNER_COLUMNS = slice(26, 70)
+_DARKEST_MEAN = 0.02  # of white, since the inpainter divides by a blurred copy
 
 
 class Samples(NamedTuple):
@@ -31,8 +55,16 @@ class Samples(NamedTuple):
     mask: Tensor
 
 
-class InpainterTraining(RegressorTraining):
-    """Cross-entropy on the coverings' masks, and the absolute error of the face under them."""
+class InpainterTraining(CameraTraining, MuonTraining):
+    """Cross-entropy on the coverings' masks, and the absolute error of the face under them.
+
+    Options:
+        epochs: Each ends with a validation and a checkpoint.
+        steps: Per epoch.
+        batch: Crops per step and process.
+        learning_rate: At its highest.
+        weight_decay: Of the wide layers.
+    """
 
     channels = 3
 
@@ -41,11 +73,11 @@ class InpainterTraining(RegressorTraining):
         camera: Camera,
         held_out: Camera,
         seed: int = 0,
-        epochs: int = 12,
-        steps: int = 500,
-        batch: int = 48,
-        learning_rate: float = 0.006,
-        weight_decay: float = 0.02,
+        epochs: Count = 12,
+        steps: Count = 500,
+        batch: BatchSize = 48,
+        learning_rate: Positive = 0.006,
+        weight_decay: NonNegative = 0.02,
     ) -> None:
         super().__init__(camera, held_out, epochs, steps, seed)
         self.batch = batch
@@ -61,50 +93,69 @@ class InpainterTraining(RegressorTraining):
     def losses(self, rng: Rng) -> dict[str, Tensor]:
         samples = make_samples(self.camera, self.batch, rng)
         found = self.inpainter(samples.covered)
-        zone = upload(face_zone(1.2), self.device)  # further out, nothing tells a covering from the background
-        mask_loss = F.binary_cross_entropy_with_logits(found.logits, samples.mask, weight=zone + 0.1)
-        near_covering = F.max_pool2d(samples.mask, 5, stride=1, padding=2)
-        face_loss = ((found.face - samples.bare).abs() * (near_covering + 0.02)).mean()
-        return {"mask_loss": mask_loss, "face_loss": 8 * face_loss}
+
+        zone = upload(face_zone(_ZONE_GROWTH), self.device)
+        mask_loss = F.binary_cross_entropy_with_logits(found.logits, samples.mask, weight=zone + _MASK_BASE_WEIGHT)
+
+        near_covering = F.max_pool2d(samples.mask, 2 * _NEAR_COVERING_PX + 1, stride=1, padding=_NEAR_COVERING_PX)
+        error = (found.face - samples.bare).abs()
+        face_loss = (error * (near_covering + _FACE_BASE_WEIGHT)).mean()
+        return {"mask_loss": mask_loss, "face_loss": _FACE_LOSS_WEIGHT * face_loss}
 
     def validation_step(self, _: Any) -> None:
         """Log the intersection over union of the found and the true coverings, on held-out faces."""
-        samples = make_samples(self.held_out, 512, Rng(0, self.device))
+        samples = make_samples(self.held_out, _VALIDATION_SAMPLES, Rng(0, self.device))
         zone = upload(face_zone(), self.device)
         found = (self.inpainter(samples.covered).logits > 0) & zone
         true = (samples.mask > 0.5) & zone
-        self.record("covering_iou", (found & true).sum() / (found | true).sum())
+        self.log_per_epoch("covering_iou", (found & true).sum() / (found | true).sum())
 
 
 def mean_face(camera: Camera) -> Tensor:
     """(1, 96, 96) the mean of the most typical faces. It is sharper than that of all, and still nobody's."""
-    tiles = camera.tiles[:_MOST_FOR_MEAN_FACE]
-    faces = warp(tiles, DETAIL_TEMPLATE.image_from_crop(camera.eyes[: len(tiles)]), DETAIL_TEMPLATE.size)
+    tiles = camera.tiles[:_MOST_CANDIDATES]
+    eyes = camera.eyes[:_MOST_CANDIDATES]
+    faces = warp(tiles, DETAIL_TEMPLATE.image_from_crop(eyes), DETAIL_TEMPLATE.size)
     faces = torch.cat([faces, faces.flip(3)])
-    inner = standardise_(faces[:, 0, 32:84, 26:70].flatten(1).clone())
-    nearest = torch.arange(len(faces))
-    for _ in range(3):
-        nearest = (inner @ inner[nearest].mean(0)).topk(min(_IN_MEAN_FACE, len(faces))).indices
-    return faces[nearest].mean(0).clamp(min=0.02)
+    inner = standardise_(faces[:, 0, _INNER_ROWS, _INNER_COLUMNS].flatten(1).clone())
+    typical = torch.arange(len(faces))
+    for _ in range(_MEAN_FACE_ROUNDS):
+        correlation = inner @ inner[typical].mean(0)
+        typical = correlation.topk(min(_IN_MEAN_FACE, len(faces))).indices
+    return faces[typical].mean(0).clamp(min=_DARKEST_MEAN)
 
 
 def make_samples(camera: Camera, count: int, rng: Rng) -> Samples:
     """Faces at roughly their eyes, most of them covered, as an ordinary or a poor camera sees them."""
-    rows = rng.host.below(len(camera.tiles), count)
-    eyes = random_poses(camera.eyes[rows], rng, shift=0.05, log_scale=0.06, angle_deg=3)
-    tiles = select(camera.tiles, rows)
-    bare = warp(tiles, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, smooth=False, device=rng.device)
-    bare[::2] = bare[::2].flip(3)
-    bare = bare.clamp(min=1e-3) ** rng.log_uniform(0.6, 1.7, count, 1, 1, 1)
-
+    bare = _bare_crops(camera, count, rng)
     covering = random_coverings(count, TEMPLATE, camera.clutter, rng)
-    mask = covering.mask * ~rng.chance(_BARE_SHARE, count, 1, 1, 1)
+    stays_bare = rng.chance(_BARE_SHARE, count, 1, 1, 1)
+    mask = covering.mask * ~stays_bare
     covered = bare.lerp(covering.pixels, mask * covering.opacity)
+    return _photographed(Samples(covered, bare, mask), rng)
 
-    both = torch.stack([covered, bare])
-    both = torch.where(rng.chance(_GREY_SHARE, count, 1, 1, 1), as_float(both, 1), both)
-    poor = rng.chance(_BLURRED_SHARE, count)
-    sigma_px = torch.where(poor, rng.uniform(0.5, 2.2, count), rng.uniform(0.1, 0.6, count))
-    covered, bare = (gaussian_blur(crops, sigma_px, radius=4) for crops in both)
-    noise = rng.normal(1, count, 1, *TEMPLATE.size) * rng.uniform(0, 0.015, count, 1, 1, 1)
-    return Samples(covered + noise, bare, mask)
+
+def _bare_crops(camera: Camera, count: int, rng: Rng) -> Tensor:
+    """(count, 3, H, W) random faces under random gammas. Every other one is mirrored."""
+    rows = rng.host.below(len(camera.tiles), count)
+    image_from_crop = TEMPLATE.image_from_crop(_ALIGNER_ERROR.move(camera.eyes[rows], rng))
+    crops = warp(select(camera.tiles, rows), image_from_crop, TEMPLATE.size, 3, smooth=False, device=rng.device)
+    crops[::2] = crops[::2].flip(3)
+    gamma = rng.log_uniform(*_GAMMA_RANGE, count, 1, 1, 1)
+    return crops.clamp(min=1e-3) ** gamma
+
+
+def _photographed(samples: Samples, rng: Rng) -> Samples:
+    """A crop and its bare target lose their colour and sharpness alike. Only the crop gets noise."""
+    count = len(samples.mask)
+    both = torch.stack([samples.covered, samples.bare])
+    is_grey = rng.chance(_GREY_SHARE, count, 1, 1, 1)
+    covered, bare = torch.where(is_grey, as_float(both, 1), both)
+
+    is_blurred = rng.chance(_BLURRED_SHARE, count)
+    sigma_px = torch.where(is_blurred, rng.uniform(*_BLURRED_SIGMA_PX, count), rng.uniform(*_SHARP_SIGMA_PX, count))
+    covered = gaussian_blur(covered, sigma_px, radius=_BLUR_RADIUS_PX)
+    bare = gaussian_blur(bare, sigma_px, radius=_BLUR_RADIUS_PX)
+
+    noise = rng.normal(1, count, 1, *TEMPLATE.size) * rng.uniform(0, _MOST_NOISE, count, 1, 1, 1)
+    return Samples(covered + noise, bare, samples.mask)

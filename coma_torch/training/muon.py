@@ -9,13 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Jordan et al.'s values, which are also torch.optim.Muon's defaults.
+_NEWTON_SCHULZ_STEPS = 5
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_MOMENTUM = 0.95
+
+_ADAM_STEP_RMS = 0.2  # as in torch.optim.Muon's "match_rms_adamw", so that both optimizers share a learning rate
+_EPSILON = 1e-12  # keeps a zero gradient from giving NaN
+
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push all singular values of a wide matrix close to one, by Newton-Schulz steps."""
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
+    """Push all singular values of a wide matrix close to one, by steps of X <- aX + (bG + cG²)X with G = XXᵀ."""
+    a, b, c = _QUINTIC
+    matrix = matrix / (matrix.norm() + _EPSILON)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
     return matrix
 
 
@@ -27,11 +37,19 @@ class Muon(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        with torch.no_grad():
-            for group in self.param_groups:
-                for weight in group["params"]:
-                    momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                    direction = weight.grad.lerp(momentum.lerp_(weight.grad, 0.05), 0.95).flatten(1)
-                    step = orthogonalise(direction).view(weight.shape) * (0.2 * max(direction.shape) ** 0.5)
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step, alpha=group["lr"])
+        for group in self.param_groups:
+            for weight in group["params"]:
+                self._update(weight, group["lr"], group["weight_decay"])
         return loss
+
+    @torch.no_grad()
+    def _update(self, weight: Tensor, learning_rate: float, weight_decay: float) -> None:
+        assert weight.grad is not None
+        momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+        momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+        direction = weight.grad.lerp(momentum, _MOMENTUM).flatten(1)
+        # An orthogonal matrix has an RMS of 1 / sqrt(its longer side).
+        scale = _ADAM_STEP_RMS * max(direction.shape) ** 0.5
+        step = orthogonalise(direction).view(weight.shape) * scale
+        weight.mul_(1 - learning_rate * weight_decay)
+        weight.sub_(step, alpha=learning_rate)

@@ -1,91 +1,46 @@
-"""From a list of marked faces to a trained model."""
+"""`train`: from marked faces to one of the models that the package ships."""
 
-import inspect
-import json
-import re
-import zipfile
+import os
 import zlib
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning.utilities import rank_zero_only
 
 from coma_torch.data.faces import Faces
+from coma_torch.data.readers.load import load_faces
 from coma_torch.models.fingerprints import EXACT_LENGTH
-from coma_torch.runtime.distributed import across_processes
+from coma_torch.runtime.devices import choose_device
 from coma_torch.runtime.errors import require
-from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes
-from coma_torch.runtime.journal import locked_folder
-from coma_torch.runtime.limits import MAX_BATCH_SIZE, MAX_CLUTTER, MAX_TRAINING_COUNT
+from coma_torch.runtime.files import PathLike, as_path
+from coma_torch.runtime.limits import MAX_CLUTTER, require_count
 from coma_torch.training.aligners.cascade import CascadeTraining
 from coma_torch.training.aligners.mct import MctTraining
 from coma_torch.training.aligners.net import NetTraining
 from coma_torch.training.aligners.tiny import TinyTraining
+from coma_torch.training.gabor import train_gabor
 from coma_torch.training.inpainter import InpainterTraining
-from coma_torch.training.runner import Training, run
-from coma_torch.training.synthetic.camera import SIDE, Camera, face_tiles
-from coma_torch.training.synthetic.clutter import clutter_tiles, dead_leaves, sample_pictures
+from coma_torch.training.options import parse_options
+from coma_torch.training.runner import CHECKPOINT_FILE, MODEL_FILE, RECORD_FILE, Record, claimed_result, run
+from coma_torch.training.synthetic.base import CameraTraining, cameras
 
-MODELS: dict[str, type[Training]] = {
+MODULES: dict[str, type[CameraTraining]] = {
     "net": NetTraining,
     "net-tiny": TinyTraining,
     "mct": MctTraining,
     "cascade": CascadeTraining,
     "inpainter": InpainterTraining,
 }
-MODEL_FILE = "model.safetensors"
-RECORD_FILE = "training.json"
-CHECKPOINT_FILE = "last.ckpt"
-_OUR_RECORD = re.compile(r'\{\s*"model": "[\w-]+",\s*"seed": \d+,\s*"clutter"')
-_HELD_OUT_PERCENT = 6
-
-
-def is_held_out(names: Sequence[str], percent: int = _HELD_OUT_PERCENT) -> torch.Tensor:
-    """(N,) which people validate. It depends on the name alone, so every model leaves out the same ones."""
-    return torch.tensor([zlib.crc32(name.encode()) % 100 < percent for name in names])
-
-
-def checked_options(model: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The model's options with their defaults filled in. An unknown one, or one of the wrong type, is refused."""
-    require(model in MODELS, f"Unknown model {model!r}. Give one of {', '.join(MODELS)}.")
-    defaults = {name: p.default for name, p in list(inspect.signature(MODELS[model]).parameters.items())[3:]}
-    for name, value in options.items():
-        require(name in defaults, f"{model} has no option {name!r}. It has {', '.join(defaults)}.")
-        kind = type(defaults[name])
-        fits = type(value) is kind or (kind is float and type(value) is int)
-        require(fits, f"The option {name} is {value!r}. It must be of the type {kind.__name__}.")
-        may_be_zero = name in ("tuning_epochs", "distillation", "weight_decay")
-        require(
-            kind in (str, bool) or value > 0 or (value == 0 and may_be_zero),
-            f"The option {name} is {value}. It must be positive.",
-        )
-        most = MAX_BATCH_SIZE if name == "batch" else MAX_TRAINING_COUNT
-        require(kind in (str, bool) or value <= most, f"The option {name} is {value}, past the limit of {most:,}.")
-    return defaults | options
-
-
-def cameras(faces: Faces, clutter: int, channels: int = 1) -> tuple[Camera, Camera]:
-    """Cameras on the training people and on the held-out ones."""
-    require(faces.marked.all(), "Training needs marked eyes in every row. `coma align` can propose them.")
-    parts = [face_tiles(images, faces.eyes[chunk], channels) for chunk, images in faces.stream(faces.chunks())]
-    tiles, eyes = map(torch.cat, zip(*parts, strict=True))
-    names = [name or str(i) for i, name in enumerate(faces.identities)]
-    held = is_held_out(names)
-    held = held if held.any() else torch.tensor([name == names[-1] for name in names])
-    require(not held.all(), "Training needs more people: some are held out to validate.")
-    pictures = sample_pictures() + [dead_leaves(seed) for seed in range(clutter // 300)]
-    background = clutter_tiles(pictures, clutter, SIDE, 0)
-    return Camera(tiles[~held], eyes[~held], background), Camera(tiles[held], eyes[held], background)
+_GABOR = "gabor"  # it is solved in closed form, so it has no module and no checkpoint
+_NOT_OPTIONS = ("camera", "held_out", "seed")
 
 
 def train(
     model: str,
-    faces: Faces,
+    faces: Faces | PathLike | Any,
     folder: PathLike,
-    options: dict[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
     *,
     clutter: int = 3000,
     seed: int = 0,
@@ -94,42 +49,92 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
-    """Train "net", "net-tiny", "mct", "cascade" or "inpainter", and return the path of the saved model.
+    """Train one of the models that the package ships on your own faces, as `coma train` does.
 
-    The folder also gets logs and a checkpoint after each epoch. An unfinished run in it is resumed, unless
-    its inputs have changed.
+    The folder gets `model.safetensors`. Except for "gabor" it also gets CSV logs, a record of the inputs and a
+    checkpoint after each epoch, and the same call resumes an unfinished training from there.
+
+    Args:
+        model: The aligners "net", "net-tiny" (its second stage) or "mct"; the detector's "cascade"; the
+            "inpainter" of coverings; or the recognizer "gabor".
+        faces: `Faces`, or anything that `load_faces` takes. "gabor" needs people with two images or more. The
+            others need marked eyes in every row, and the `train` extra.
+        folder: Where the training is kept. It is made if it is missing, and locked meanwhile.
+        options: The model's own, such as `{"epochs": 4}`, as values or as their text. The docstring of its class
+            in `coma_torch.training.recipes.MODULES` explains each. "gabor" has none.
+        clutter: The number of face-free tiles to make.
+        seed: Of the samples and the first weights, for which it also seeds torch's global generator.
+        device: Where to train.
+        devices: The number of GPUs or processes. Lightning starts the others by running your program again.
+        overwrite: Start afresh, and replace a finished or an unfinished training in the folder.
+        progress: Show a progress bar.
+
+    Returns:
+        The path of the saved model, which `coma.load` opens.
+
+    Raises:
+        InputError: For an unknown model or option, or a value outside its range; if the folder is in use, or holds
+            a finished model or an unfinished training with other inputs.
+
+    >>> import tempfile
+    >>> import coma_torch as coma
+    >>> faces = coma.load_orl(eyes=((28, 52), (63, 52))).gallery[:8]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = coma.train("net", faces, folder, {"epochs": 1, "steps": 1, "batch": 16}, clutter=4)
+    ...     coma.load(path).kind
+    'net'
     """
-    options = checked_options(model, options or {})
-    require(
-        1 <= clutter <= MAX_CLUTTER, f"clutter is {clutter}. It must lie between 1 and the limit of {MAX_CLUTTER:,}."
-    )
+    checked = checked_options(model, options or {})
+    _require_settings(model, clutter, seed, devices)
+    if isinstance(device, str):
+        device = choose_device(device)
+    if not isinstance(faces, Faces):
+        faces = load_faces(faces, seed=seed)
     folder = as_path(folder)
-    leads = getattr(rank_zero_only, "rank", 0) == 0  # Lightning starts the other processes by repeating this call
-    with locked_folder(folder) if leads else nullcontext():
-        target = claim(folder / MODEL_FILE, overwrite)
-        data = zlib.crc32(faces.fingerprints()[:, :EXACT_LENGTH].numpy().tobytes())
-        recipe = json.dumps({"model": model, "seed": seed, "clutter": clutter, "faces": data, **options}, indent=1)
-        _require_resumable(folder, recipe, overwrite)
-        module = MODELS[model](*cameras(faces, clutter, MODELS[model].channels), seed=seed, **options)
-        checkpoint = folder / CHECKPOINT_FILE
-        # Lightning copies its checkpoint into place from the temporary folder, so a kill can leave half of one.
-        if overwrite or not zipfile.is_zipfile(checkpoint):
-            checkpoint.unlink(missing_ok=True)
-        if leads:
-            write_bytes(folder / RECORD_FILE, recipe.encode())
-        with across_processes():
-            if run(module, folder, torch.device(device), devices, progress):
-                with across_processes(False):
-                    module.result().save(target, half=not model.startswith("net"))
-    return target
+    require(folder.is_dir() or not folder.exists(), f"{folder} is a file, not a folder.")
+    _require_apart(checked.values(), folder)
+
+    with claimed_result(folder / MODEL_FILE, overwrite) as result:
+        if model == _GABOR:
+            train_gabor(faces, device, progress).save(result, half=True)
+            return result
+
+        def build_module() -> CameraTraining:
+            module_class = MODULES[model]
+            training, held_out = cameras(faces, clutter, module_class.channels)
+            return module_class(training, held_out, seed=seed, **checked)
+
+        inputs = {"model": model, "seed": int(seed), "clutter": int(clutter), "faces": _checksum(faces)}
+        record = Record(inputs, checked)
+        return run(build_module, folder, record, device=device, devices=devices, overwrite=overwrite, progress=progress)
 
 
-def _require_resumable(folder: Path, recipe: str, overwrite: bool) -> None:
-    """Refuse to replace another training's checkpoint, or a record that is not ours."""
-    record = folder / RECORD_FILE
-    begun = record.read_text(errors="replace") if record.is_file() else ""
-    claim(record, overwrite or _OUR_RECORD.match(begun) is not None)
-    require(
-        overwrite or begun == recipe or not (folder / CHECKPOINT_FILE).exists(),
-        f"{folder} holds an unfinished training with other faces or options. Restore them, or pass --overwrite.",
-    )
+def checked_options(model: str, options: Mapping[str, object]) -> dict[str, Any]:
+    """The model's options with their defaults filled in. An unknown one, or one outside its type, is refused."""
+    if model == _GABOR:
+        require(not options, "gabor takes no options.")
+        return {}
+    require(model in MODULES, f"Unknown model {model!r}. Give one of {', '.join(MODULES)}, {_GABOR}.")
+    return parse_options(model, MODULES[model], options, skip=_NOT_OPTIONS)
+
+
+def _require_settings(model: str, clutter: int, seed: int, devices: int) -> None:
+    require_count("clutter tiles", clutter, MAX_CLUTTER)
+    require(0 <= seed < 2**31, "The seed must lie in 0..2147483647.")
+    require(devices >= 1, f"devices is {devices}. Give 1 or more.")
+    require(model != _GABOR or devices == 1, "gabor trains on one device.")
+
+
+def _require_apart(option_values: Iterable[object], folder: Path) -> None:
+    """Refuse to replace a file that an option names, such as the model that a second stage starts from."""
+    named_files = [value for value in option_values if isinstance(value, str) and os.path.isfile(value)]
+    for name in (MODEL_FILE, RECORD_FILE, CHECKPOINT_FILE):
+        output = folder / name
+        is_input = output.exists() and any(output.samefile(file) for file in named_files)
+        require(not is_input, f"{output} is one of the inputs. Write to another folder.")
+
+
+def _checksum(faces: Faces) -> int:
+    """Of the faces' exact digests, in their order."""
+    digests = faces.fingerprints()[:, :EXACT_LENGTH]
+    return zlib.crc32(digests.numpy().tobytes())

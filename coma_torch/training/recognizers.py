@@ -9,7 +9,8 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from coma_torch.data.faces import Faces
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.fitting import Fitting
-from coma_torch.training.runner import fit_or_interrupt, make_trainer, step_numbers
+from coma_torch.training.runner import fit_or_interrupt, make_trainer, quiet_lightning
+from coma_torch.training.seeded import step_numbers
 
 
 class FitModule(pl.LightningModule):
@@ -17,7 +18,8 @@ class FitModule(pl.LightningModule):
 
     def __init__(self, fitting: Fitting) -> None:
         super().__init__()
-        self.automatic_optimization, self.fitting = False, fitting
+        self.automatic_optimization = False
+        self.fitting = fitting
 
     def configure_optimizers(self) -> None:
         return None
@@ -38,11 +40,14 @@ class FitModule(pl.LightningModule):
 
 def fit_with_lightning(recognizer: Recognizer, faces: Faces, progress: bool = False) -> None:
     """The same fit as `recognizer.fit(faces)`. Inside `across_processes`, each process drives its own share."""
-    options = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": progress,
-        "plugins": [LightningEnvironment()],
-    }
-    trainer = make_trainer(torch.device("cpu"), 1, max_epochs=recognizer.fit_passes, **options)
-    fit_or_interrupt(trainer, FitModule(Fitting(recognizer, faces, progress)))
+    with quiet_lightning():
+        trainer = make_trainer(
+            torch.device("cpu"),  # the recognizer stays on its own device, since it is no part of the module
+            devices=1,
+            max_epochs=recognizer.fit_passes,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=progress,
+            plugins=[LightningEnvironment()],
+        )
+        fit_or_interrupt(trainer, FitModule(Fitting(recognizer, faces, progress)))

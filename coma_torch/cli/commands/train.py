@@ -1,48 +1,52 @@
 """`coma train`."""
 
-from os.path import expanduser
+from collections.abc import Iterable
 from pathlib import Path
 
 from coma_torch.cli.config import option_name
 from coma_torch.cli.outputs import writable
 from coma_torch.cli.session import Session
+from coma_torch.runtime.distributed import across_processes
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import claim
+from coma_torch.training.recipes import train
+from coma_torch.training.runner import CHECKPOINT_FILE, MODEL_FILE, RECORD_FILE
 
 
 def run(session: Session) -> None:
-    """Train an aligner, the detector's cascade, or the recognizer that ships fitted."""
-    from coma_torch.training import gabor as shipped
-    from coma_torch.training import recipes
-
+    """Train one of the models that the package ships."""
     session.need("model", "faces", "out")
-    a, options = session.arguments, {}
-    for pair in a.set or ():
+    arguments = session.arguments
+    options = _options(arguments.set or ())
+    folder = Path(arguments.out)
+    writable(folder)
+    faces = session.faces()
+
+    session.inputs.add(options.values())
+    session.outputs.expect([folder / MODEL_FILE], arguments.overwrite)
+    for name in (RECORD_FILE, CHECKPOINT_FILE):  # only now, since resuming reads them and makes them inputs
+        claim(folder / name, overwrite=True, inputs=session.inputs)
+
+    path = train(
+        arguments.model,
+        faces,
+        folder,
+        options,
+        clutter=arguments.clutter,
+        seed=arguments.seed,
+        device=session.device,
+        devices=arguments.devices,
+        overwrite=arguments.overwrite,
+        progress=arguments.progress,
+    )
+    with across_processes():  # so that only the first process speaks
+        session.say(f"Trained {arguments.model}: {path}")
+
+
+def _options(pairs: Iterable[str]) -> dict[str, str]:
+    options = {}
+    for pair in pairs:
         key, equals, value = pair.partition("=")
         require(equals, f"--set takes KEY=VALUE, not {pair!r}.")
-        options[option_name(key)] = _value(value)
-    folder = Path(a.out)
-    path = folder / recipes.MODEL_FILE
-    writable(folder)
-    if a.model == "gabor":
-        require(not options and a.devices == 1, "gabor takes no options, and trains on one device.")
-        session.outputs.hold_folder(folder)
-        session.outputs.expect([path], a.overwrite)
-        shipped.train_gabor(session.faces(), session.device, a.progress).save(path, half=True)
-    else:
-        recipes.checked_options(a.model, options)
-        faces = session.faces()
-        session.inputs.add(options.values())
-        session.outputs.expect([path], a.overwrite)
-        for name in (recipes.RECORD_FILE, recipes.CHECKPOINT_FILE):
-            claim(folder / name, overwrite=True, inputs=session.inputs)
-        settings = {key: getattr(a, key) for key in ("clutter", "seed", "devices", "overwrite", "progress")}
-        recipes.train(a.model, faces, folder, options, device=session.device, **settings)
-    session.say(f"Trained {a.model}: {path}")
-
-
-def _value(text: str) -> object:
-    try:
-        return int(text) if text.strip().isdecimal() else float(text)
-    except ValueError:
-        return {"true": True, "false": False}.get(text.strip().lower(), expanduser(text.strip()))
+        options[option_name(key)] = value
+    return options

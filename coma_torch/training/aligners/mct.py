@@ -1,167 +1,190 @@
-"""Training the `mct` aligner: boosting, then tuning the tables by gradient on a ranking loss."""
+"""Training the `mct` aligner: boosting, then tuning the tables by gradient on a ranking loss.
+
+The numbers that are not Ban et al.'s were chosen by trial on LFW, or are round.
+"""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coma_torch.alignment.booster import Boosting, LutBooster
-from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW, MctAligner
-from coma_torch.geometry.frames import eye_error, move_marks, offsets_between
-from coma_torch.geometry.pixels import gaussian_blur, sample
-from coma_torch.geometry.templates import Template
-from coma_torch.ops.census import CODES, census_codes
+from coma_torch.alignment.mct import MctAligner
+from coma_torch.geometry.frames import eye_error, offsets_between
 from coma_torch.ops.lut import window_scores
-from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.runner import Training
-from coma_torch.training.synthetic.camera import Camera, random_poses
+from coma_torch.training.aligners.base import GOOD_FIT, AlignerTraining
+from coma_torch.training.aligners.mct_tuning import Tuning
+from coma_torch.training.aligners.mct_windows import LEVELS, positive_and_negatives, positive_and_rivals, window_codes
+from coma_torch.training.options import Count, CountOrZero, Positive
+from coma_torch.training.synthetic.camera import Camera, Shot
+from coma_torch.training.synthetic.poses import ROUGH_BOX
 
-_FACES_PER_SHOT = 250
-_RIVALS = 23  # windows that the aligned one must beat, per face and step
-_RANK = 24
+_WIDTH_RANGE_PX = (10, 56)  # a little past Ban et al.'s 13 and 53
+_HARSHNESS = 0.4
 
+_BOOSTING_STREAM = -1
+_BOOSTING_FACES = 250  # per shot
 
-def window_codes(frames: Tensor, eyes: Tensor, window: Template, width: float) -> Tensor:
-    """(N, K, h, w) codes of the windows at (N, K, 2, 2) eyes, in frames whose faces are about that wide."""
-    step = width / 2 / window.eye_distance
-    if step > 1:
-        frames = gaussian_blur(frames, frames.new_full((len(frames),), 0.5 * math.sqrt(step**2 - 1)))
-    (x, y), matrices = (upload(t, frames.device) for t in (window.pixels.T.contiguous(), window.image_from_crop(eyes)))
-    return census_codes(sample(frames, matrices[:, :, None], x, y)[:, 0].unflatten(-1, window.size))
+_TUNING_FACES = 32  # per step
+_TUNING_CLUTTER = 4
+_WARM_UP_STEPS = 30
 
-
-def _aligned(eyes: Tensor, window: Template, rng: Rng) -> Tensor:
-    """The eyes of positives. The half-size scan steps coarsely, so its positives are that far off."""
-    return eyes if window == WINDOW else random_poses(eyes, rng, 0.03, 0.055, 4.3)
-
-
-class Tuning(nn.Module):
-    """A boosted table's scale, plus a low-rank and mostly smooth change that few faces are enough to learn."""
-
-    def __init__(self, height: int, width: int) -> None:
-        super().__init__()
-        bits = (torch.arange(CODES)[:, None] >> torch.arange(9) & 1) - 0.5
-        self.codes = nn.Parameter(torch.cat([bits * 2, torch.randn(CODES, _RANK - 9) * 0.5], 1))
-        self.maps = nn.ParameterList(torch.zeros(1, _RANK, -(-height // k), -(-width // k)) for k in (1, 2, 4))
-        self.log_scale = nn.Parameter(torch.tensor(-1.0))
-        self.threshold = nn.Parameter(torch.tensor(0.0))
-
-    def forward(self, tables: Tensor) -> Tensor:
-        size = tables.shape[:2]
-        maps = 0.3 * self.maps[0] + sum(F.interpolate(m, size, mode="bilinear") for m in list(self.maps)[1:])
-        return tables * self.log_scale.exp() + maps[0].permute(1, 2, 0) @ self.codes.T * (2 / size.numel() ** 0.5 * 0.1)
+_CALIBRATION_STREAM = -2
+_CALIBRATION_WIDTHS_PX = (13, 20, 28, 53)
+_CALIBRATION_FACES = 48  # per width, and as many frames of clutter
+_CALIBRATION_HARSHNESS = 0.3
+_CALIBRATION_TAIL = 0.03  # the share of good fits, and of clutter, that may lie past the other's edge
+_LOGITS_PER_SIGMA = 3  # how fast the confidence falls, per standard deviation of the good fits' scores
 
 
-class MctTraining(Training):
-    """The first epoch boosts the full-size and the half-size tables. Each further epoch tunes both."""
+class MctTraining(AlignerTraining):
+    """The first epoch boosts the full-size and the half-size tables. Each further epoch tunes both.
+
+    Options:
+        positives: Aligned windows to boost on.
+        negatives: Mis-aligned windows to boost on.
+        locations: The most locations that may get a table.
+        rounds: Weak learners to add.
+        rule: "real" for Real-AdaBoost, or "discrete" for the rule that the paper describes.
+        per_pass: Locations taken from one pass over the data. 1 is the exact rule.
+        degraded: Whether the faces are shrunk and degraded. The paper's are sharp.
+        tuning_epochs: Epochs after the boosting. With 0 the tables stay as boosted.
+        steps: Per epoch of tuning.
+        learning_rate: Of the tuning, at its highest.
+        search: How the saved aligner searches: "coarse-to-fine", "exhaustive" or "paper".
+    """
 
     def __init__(
         self,
         camera: Camera,
         held_out: Camera,
         seed: int = 0,
-        positives: int = 10_000,
-        negatives: int = 50_000,
-        locations: int = 1000,
-        rounds: int = 1500,
-        rule: str = "real",
-        per_pass: int = 32,
+        positives: Count = 10_000,
+        negatives: Count = 50_000,
+        locations: Count = 1000,
+        rounds: Count = 1500,
+        rule: Literal["real", "discrete"] = "real",
+        per_pass: Count = 32,
         degraded: bool = True,
-        tuning_epochs: int = 8,
-        steps: int = 500,
-        learning_rate: float = 0.02,
-        search: str = "coarse-to-fine",
+        tuning_epochs: CountOrZero = 8,
+        steps: Count = 500,
+        learning_rate: Positive = 0.02,
+        search: Literal["coarse-to-fine", "exhaustive", "paper"] = "coarse-to-fine",
     ) -> None:
         super().__init__(camera, held_out, 1 + tuning_epochs, steps, seed)
-        self.positives, self.negatives, self.degraded = positives, negatives, degraded
-        self.learning_rate, self.search = learning_rate, MctAligner(search).search
+        self.positives = positives
+        self.negatives = negatives
+        self.degraded = degraded
+        self.tuning_epochs = tuning_epochs
+        self.learning_rate = learning_rate
+        self.search = search
         torch.manual_seed(seed)
-        self.windows = (WINDOW, SMALL_WINDOW)
-        sizes = [(window.height - 2, window.width - 2) for window in self.windows]
-        self.boosters = nn.ModuleList(LutBooster(locations, rounds, rule, per_pass).reset(*size) for size in sizes)
-        self.tunings = nn.ModuleList(Tuning(*size) for size in sizes)
+        self.boosters: Any = nn.ModuleList()  # a LutBooster and a Tuning for each level
+        self.tunings: Any = nn.ModuleList()
+        for level in LEVELS:
+            code_size = (level.window.height - 2, level.window.width - 2)  # the border's pixels have no code
+            self.boosters.append(LutBooster(locations, rounds, rule, per_pass).reset(*code_size))
+            self.tunings.append(Tuning(*code_size))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.tunings.parameters(), self.learning_rate)
 
-    def _tables(self) -> list[Tensor]:
-        pairs = zip(self.tunings, self.boosters, strict=True)
-        return [
-            tuning(booster.tables) if self.epochs > 1 else booster.get_buffer("tables") for tuning, booster in pairs
-        ]
-
     @torch.no_grad()
     def result(self) -> MctAligner:
         aligner = MctAligner(self.search).to(self.device)
-        aligner.tables, aligner.small_tables = (tables.clone() for tables in self._tables())
-        rng, faces, others = self.rng(-2), [], []
-        for width in (13, 20, 28, 53):
-            frames, eyes = self.held_out.shoot(rng, width, 48, clutter=48, harsh=0.3)
-            (found, _), scores = aligner.locate(frames, random_poses(eyes.repeat(2, 1, 1), rng, 0.1, 0.08, 4))
-            faces.append(scores[:48][eye_error(offsets_between(eyes, found[:48])) < 0.15])
-            others.append(scores[48:])
-        if len(good := torch.cat(faces)) > 1:  # midway between the worst good fits and the best non-faces
-            middle = (good.quantile(0.97) + torch.cat(others).quantile(0.03)) / 2
-            aligner.calibration = torch.stack([middle, good.std() / 3 + 1e-6]).to(self.device)
+        full_size, half_size = self._tables()
+        aligner.tables = full_size.clone()
+        aligner.small_tables = half_size.clone()
+        _calibrate(aligner, self.held_out, self.rng(_CALIBRATION_STREAM))
         return aligner
-
-    def _shoot(self, rng: Rng, faces: int, clutter: int = 0) -> tuple[Tensor, Tensor, float]:
-        width = rng.log_number(10, 56) if self.degraded else math.inf
-        width = min(width, self.camera.width)
-        return *self.camera.shoot(rng, width, faces, clutter, harsh=0.4 * self.degraded), width
 
     def training_step(self, step: int) -> None:
         optimizer: Any = self.optimizers()
         optimizer.zero_grad()
-        if self.current_epoch:
+        if self.current_epoch > 0:
             done = (self.current_epoch - 1) * self.steps + step
-            rate = min((done + 1) / 30, 1 - done / ((self.epochs - 1) * self.steps))
-            optimizer.param_groups[0]["lr"] = self.learning_rate * rate
+            optimizer.param_groups[0]["lr"] = self._learning_rate_after(done)
             loss = self._ranking_loss(self.rng(done, self.global_rank))
             self.manual_backward(loss)
-            self.record("ranking_loss", loss.detach())
+            self.log_per_epoch("ranking_loss", loss.detach())
         elif step == 0:
             self._boost()
         optimizer.step()  # Lightning counts steps, and so saves checkpoints, only through this call
 
+    def _learning_rate_after(self, done: int) -> float:
+        warm_up = (done + 1) / _WARM_UP_STEPS
+        decay = 1 - done / (self.tuning_epochs * self.steps)
+        return self.learning_rate * min(warm_up, decay)
+
+    def _tables(self) -> list[Tensor]:
+        """Of each level, as trained so far."""
+        boosted = [booster.tables for booster in self.boosters]
+        if not self.tuning_epochs:
+            return boosted
+        return [tuning(tables) for tuning, tables in zip(self.tunings, boosted, strict=True)]
+
+    def _shoot(self, rng: Rng, faces: int, clutter: int = 0) -> tuple[Shot, float]:
+        """A shot, and the width of its faces."""
+        width = self.camera.width
+        harsh = 0.0
+        if self.degraded:
+            width = min(rng.log_number(*_WIDTH_RANGE_PX), width)
+            harsh = _HARSHNESS
+        return self.camera.shoot(rng, width, faces, clutter, harsh), width
+
     @torch.no_grad()
     def _boost(self) -> None:
-        each = -(-self.negatives // self.positives)
-        codes: list[list[Tensor]] = [[], []]
-        for shot, start in enumerate(range(0, self.positives, _FACES_PER_SHOT)):
-            rng = self.rng(-1, shot)
-            frames, eyes, width = self._shoot(rng, min(_FACES_PER_SHOT, self.positives - start))
-            for found, window, (nearest, farthest) in zip(codes, self.windows, ((2, 14), (5, 20)), strict=True):
-                moves = rng.host.normal(1, len(eyes), each, 2, 2) + rng.host.normal(1.2, len(eyes), each, 1, 2)
-                moves *= (rng.host.log_uniform(nearest, farthest, len(eyes), each) / (28 * eye_error(moves)))[
-                    ..., None, None
-                ]
-                placed = torch.cat([_aligned(eyes, window, rng)[:, None], move_marks(eyes[:, None], moves)], 1)
-                found.append(window_codes(frames, placed, window, width))
-        for booster, found in zip(self.boosters, codes, strict=True):
-            assert isinstance(booster, LutBooster)
-            samples = torch.cat(found).transpose(0, 1).flatten(0, 1)[: self.positives + self.negatives]
-            Boosting(booster, samples, torch.arange(len(samples), device=self.device) < self.positives).run()
+        for booster, parts in zip(self.boosters, self._boosting_codes(), strict=True):
+            positives_first = torch.cat(parts).transpose(0, 1).flatten(0, 1)
+            codes = positives_first[: self.positives + self.negatives]
+            is_aligned = torch.arange(len(codes), device=self.device) < self.positives
+            Boosting(booster, codes, is_aligned).run()
+
+    def _boosting_codes(self) -> list[list[Tensor]]:
+        """By level and by shot, the (faces, 1 + negatives per face, h, w) codes. The levels share their shots."""
+        negatives_per_face = math.ceil(self.negatives / self.positives)
+        codes: list[list[Tensor]] = [[] for _ in LEVELS]
+        for index, done in enumerate(range(0, self.positives, _BOOSTING_FACES)):
+            rng = self.rng(_BOOSTING_STREAM, index)
+            shot, width = self._shoot(rng, min(_BOOSTING_FACES, self.positives - done))
+            for level, parts in zip(LEVELS, codes, strict=True):
+                eyes = positive_and_negatives(shot.eyes, level, negatives_per_face, rng)
+                parts.append(window_codes(shot.frames, eyes, level.window, width))
+        return codes
 
     def _ranking_loss(self, rng: Rng) -> Tensor:
-        """Which of these windows is the aligned one? Its answer makes exp(-H) the posterior over poses."""
-        faces, others = 32, 4
-        frames, eyes, width = self._shoot(rng, faces, others)
-        eyes = torch.cat([eyes, eyes[:others]])
+        """The sum of both levels' losses on one shot."""
+        shot, width = self._shoot(rng, _TUNING_FACES, _TUNING_CLUTTER)
+        places = torch.cat([shot.eyes, shot.eyes[:_TUNING_CLUTTER]])  # clutter borrows the places of some faces
         loss = torch.zeros((), device=self.device)
-        for window, tables, tuning, (low, high) in zip(
-            self.windows, self._tables(), self.tunings, ((0.025, 0.11), (0.08, 0.25)), strict=True
-        ):
-            # The rivals scatter round a centre that is itself off, so their places do not give the answer away.
-            spread, target = rng.host.log_uniform(low, high, len(eyes)), _aligned(eyes, window, rng)
-            centre = random_poses(target, rng, spread, 1.2 * spread, 65 * spread).repeat_interleave(_RIVALS, 0)
-            spread = spread.repeat_interleave(_RIVALS)
-            rivals = random_poses(centre, rng, spread, 1.2 * spread, 65 * spread).unflatten(0, (-1, _RIVALS))
-            scores = window_scores(window_codes(frames, torch.cat([target[:, None], rivals], 1), window, width), tables)
-            level = (scores - 10 * tuning.get_parameter("threshold")) / 3  # keeps non-faces above faces, for confidence
-            loss = loss - (-scores[:faces]).log_softmax(1)[:, 0].mean()
-            loss = loss + 0.2 * (F.softplus(level[:faces, 0]).mean() + F.softplus(-level[faces:].amin(1)).mean())
+        for level, tables, tuning in zip(LEVELS, self._tables(), self.tunings, strict=True):
+            eyes = positive_and_rivals(places, level, rng)
+            codes = window_codes(shot.frames, eyes, level.window, width)
+            loss = loss + tuning.loss(window_scores(codes, tables), _TUNING_FACES)
         return loss
+
+
+def _calibrate(aligner: MctAligner, camera: Camera, rng: Rng) -> None:
+    """Put a confidence of one half midway between the worst good fits and the best clutter, if some fits are good."""
+    good_fits, clutter = _calibration_scores(aligner, camera, rng)
+    if len(good_fits) > 1:
+        middle = (good_fits.quantile(1 - _CALIBRATION_TAIL) + clutter.quantile(_CALIBRATION_TAIL)) / 2
+        spread = good_fits.std() / _LOGITS_PER_SIGMA + 1e-6  # never 0, since it divides
+        aligner.calibration = torch.stack([middle, spread]).to(aligner.device)
+
+
+def _calibration_scores(aligner: MctAligner, camera: Camera, rng: Rng) -> tuple[Tensor, Tensor]:
+    """The best window's score on the faces that the aligner fits well, and on clutter."""
+    faces = _CALIBRATION_FACES
+    good_fits = []
+    clutter = []
+    for width in _CALIBRATION_WIDTHS_PX:
+        shot = camera.shoot(rng, width, faces, clutter=faces, harsh=_CALIBRATION_HARSHNESS)
+        starts = ROUGH_BOX.move(shot.eyes.repeat(2, 1, 1), rng)
+        found, scores = aligner.locate(shot.frames, starts)
+        errors = eye_error(offsets_between(shot.eyes, found.eyes[:faces]))
+        good_fits.append(scores[:faces][errors < GOOD_FIT])
+        clutter.append(scores[faces:])
+    return torch.cat(good_fits), torch.cat(clutter)

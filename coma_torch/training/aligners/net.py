@@ -1,70 +1,92 @@
-"""Training the `net` aligner."""
+"""The first stage of training `net`: its coarse and its fine regressor. Its numbers were chosen by trial, on LFW.
 
-from typing import Any
+Shifts that are given as plain numbers are in the face frame, where the eyes are 28 apart.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.net import COARSE, FINE, NetAligner, Regressor
-from coma_torch.geometry.frames import eye_distance, invert, move_marks, pose_offsets, transform
-from coma_torch.geometry.templates import Template
-from coma_torch.geometry.warp import select, warp
-from coma_torch.runtime.devices import upload, upload_like
+from coma_torch.geometry.frames import move_marks, pose_offsets
+from coma_torch.geometry.warp import select
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.muon import Muon
-from coma_torch.training.runner import Training
-from coma_torch.training.synthetic.camera import Camera, random_poses
+from coma_torch.training.aligners.base import AlignerTraining
+from coma_torch.training.aligners.regression import (
+    DISTILLATION_STREAM,
+    NO_FACE,
+    Examples,
+    cut_examples,
+    distilled_eyes,
+    regressor_loss,
+)
+from coma_torch.training.options import BatchSize, Count, NonNegative, Positive, Share
+from coma_torch.training.schedule import MuonTraining
+from coma_torch.training.synthetic.camera import Camera, Shot
+from coma_torch.training.synthetic.poses import PoseNoise
 
-_WIDTHS = ((9.5, 15), (11.5, 19), (17, 34), (30, 64))  # every batch has one shot from each range, in pixels
-_GOOD_FIT = 0.15  # the eye error below which a fit deserves confidence
-NO_FACE = 1e3  # where the eyes of clutter are said to be
+_WIDTH_RANGES_PX = ((9.5, 15), (11.5, 19), (17, 34), (30, 64))  # every batch has one shot from each
+_FEWEST_FACES_PER_SHOT = 4
+_FACES_PER_CLUTTER_FRAME = 8
 
+# The coarse regressor starts from any detector's box, or from one that follows our convention.
+_ANY_BOX_CHANCE = 0.6
+_ANY_BOX_SHIFT = (-12, 12)
+_ANY_BOX_SCALE = (0.6, 1.85)
+_ANY_BOX_ROLL_SIGMA_DEG = 15
+_OUR_BOX = PoseNoise(shift=0.12, log_scale=0.12, angle_deg=7)
+_COARSE_REACH = 1.0  # both are eye errors
+_COARSE_GOOD_FIT = 0.25
 
-class RegressorTraining(Training):
-    """Muon for the wide layers and Adam for the rest, with a warm-up, a plateau and a linear decay."""
+# The fine regressor starts from about where the coarse one ends, and now and then from further off.
+_COARSE_ERROR = PoseNoise(shift=0.045, log_scale=0.05, angle_deg=3)
+_OUTLIER_CHANCE = 0.15
+_OUTLIER_FACTOR = 3.0
 
-    learning_rate: float
-    weight_decay: float
-
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        trained = [p for p in self.parameters() if p.requires_grad]
-        wide = [p for p in trained if p.ndim > 1 and p[0].numel() > 128]
-        rest = [p for p in trained if all(p is not q for q in wide)]
-        return [Muon(wide, self.learning_rate, self.weight_decay), torch.optim.Adam(rest, self.learning_rate)]
-
-    def losses(self, rng: Rng) -> dict[str, Tensor]:
-        """One batch's losses by name."""
-        raise NotImplementedError
-
-    def training_step(self, step: int) -> None:
-        done = self.current_epoch * self.steps + step
-        rate = self.learning_rate * min((done + 1) / 100, 1, 1.25 * (1 - done / (self.epochs * self.steps)))
-        losses = self.losses(self.rng(done, self.global_rank))
-        self.zero_grad()
-        self.manual_backward(torch.stack(list(losses.values())).sum())
-        optimizers: Any = self.optimizers()
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
-        for name, loss in losses.items():
-            self.record(name, loss.detach())
-
-    def distilled(self, teacher: NetAligner, share: float) -> Tensor:
-        """The marks, moved that share of the way to the mean of the teacher's answers on sharp crops."""
-        rng, answers = self.rng(-1), []
-        for tiles, eyes in zip(self.camera.tiles.split(512), self.camera.eyes.split(512), strict=True):
-            draws = [teacher.align_from(tiles, random_poses(eyes, rng, 0.05, 0.05, 3)).eyes for _ in range(4)]
-            answers.append(torch.stack(draws).mean(0))
-        return self.camera.eyes.lerp(torch.cat(answers), share)
+# Places that show no face, of which the most face-like become negatives.
+_FACES_PER_CANDIDATE = 2
+_CANDIDATES_PER_NEGATIVE = 4
+_ON_CLUTTER_CHANCE = 0.5
+_CANDIDATE_SCALE = (0.3, 1.1)
+_CANDIDATE_ROLL_SIGMA_DEG = 8
+_PART_OF_FACE_SCALE = 0.45  # a smaller candidate is no face even where it lies on one
+_PART_OF_FACE_SHIFT = (0, 55)
+_BESIDE_FACE_SHIFT = (32, 55)
 
 
-class NetTraining(RegressorTraining):
+class _Places(NamedTuple):
+    """Places in a shot: the (M,) `frame` of each, and the (M, 2, 2) `eyes` that a face there would have."""
+
+    frame: Tensor
+    eyes: Tensor
+
+
+class _Starts(NamedTuple):
+    """Where to cut in a shot: the (M,) `frame` of each crop, and the (M, 2, 2) eyes for each regressor."""
+
+    frame: Tensor
+    coarse_eyes: Tensor
+    fine_eyes: Tensor
+
+
+class NetTraining(AlignerTraining, MuonTraining):
     """The coarse and the fine regressor learn from the same frames, and from what fools the coarse one most.
 
     Halfway, the network becomes its own teacher, which takes part of the marks' noise out of the targets.
+
+    Options:
+        epochs: Each ends with a validation and a checkpoint.
+        steps: Per epoch.
+        batch: Faces per step and process.
+        learning_rate: At its highest.
+        weight_decay: Of the wide layers.
+        distillation: How far the targets move from the marks to the network's own answers, from 0 to 1.
     """
 
+    saves_half = False
     targets: Tensor
 
     def __init__(
@@ -72,102 +94,118 @@ class NetTraining(RegressorTraining):
         camera: Camera,
         held_out: Camera,
         seed: int = 0,
-        epochs: int = 32,
-        steps: int = 500,
-        batch: int = 128,
-        learning_rate: float = 0.004,
-        weight_decay: float = 0.05,
-        distillation: float = 0.5,
+        epochs: Count = 32,
+        steps: Count = 500,
+        batch: BatchSize = 128,
+        learning_rate: Positive = 0.004,
+        weight_decay: NonNegative = 0.05,
+        distillation: Share = 0.5,
     ) -> None:
         super().__init__(camera, held_out, epochs, steps, seed)
-        self.batch, self.learning_rate, self.weight_decay = batch, learning_rate, weight_decay
+        self.batch = batch
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
         self.distillation = distillation
         torch.manual_seed(seed)
-        self.coarse, self.fine = Regressor(COARSE, batch_norm=True), Regressor(FINE, batch_norm=True)
-        self.register_buffer("targets", camera.eyes.clone())
+        self.coarse = Regressor(COARSE, batch_norm=True)
+        self.fine = Regressor(FINE, batch_norm=True)
+        self.register_buffer("targets", camera.eyes.clone())  # so that checkpoints hold the distilled ones
 
     def result(self) -> NetAligner:
         return NetAligner.of(self.coarse, self.fine)
 
     def on_train_epoch_start(self) -> None:
-        if self.distillation and self.current_epoch == max(1, self.epochs // 2):
-            self.targets = self.distilled(self.result(), self.distillation).to(self.device)
+        halfway = max(1, self.epochs // 2)
+        if self.distillation and self.current_epoch == halfway:
+            targets = distilled_eyes(self.camera, self.result(), self.distillation, self.rng(DISTILLATION_STREAM))
+            self.targets = targets.to(self.device)
         self.camera.eyes = self.targets.cpu()
 
     def losses(self, rng: Rng) -> dict[str, Tensor]:
-        faces = max(4, self.batch // len(_WIDTHS))
-        shots = [self.camera.shoot(rng, rng.log_number(*widths), faces, faces // 8 + 1) for widths in _WIDTHS]
-        false_faces = self._false_faces(shots, rng.host)
-        samples = [_samples(*shot, *false, rng.host) for shot, false in zip(shots, false_faces, strict=True)]
-        coarse_crops, coarse_eyes, fine_crops, fine_eyes = map(torch.cat, zip(*samples, strict=True))
-        return {
-            "coarse_loss": regressor_loss(self.coarse, coarse_crops, coarse_eyes, reach=1.0, good=0.25),
-            "fine_loss": regressor_loss(self.fine, fine_crops, fine_eyes),
-        }
+        shots = [self._shoot(rng, width_range) for width_range in _WIDTH_RANGES_PX]
+        coarse_parts = []
+        fine_parts = []
+        for shot, negatives in zip(shots, self._hard_negatives(shots, rng.host), strict=True):
+            starts = _joined(_starts_on_faces(shot.eyes, rng.host), negatives)
+            true_eyes = _eyes_of_all_frames(shot)[starts.frame]
+            coarse = cut_examples(shot.frames, starts.frame, true_eyes, starts.coarse_eyes, COARSE, rng.host)
+            fine = cut_examples(shot.frames, starts.frame, true_eyes, starts.fine_eyes, FINE, rng.host)
+            coarse_parts.append(coarse)
+            fine_parts.append(fine)
+        coarse_loss = regressor_loss(self.coarse, Examples.joined(coarse_parts), _COARSE_REACH, _COARSE_GOOD_FIT)
+        fine_loss = regressor_loss(self.fine, Examples.joined(fine_parts))
+        return {"coarse_loss": coarse_loss, "fine_loss": fine_loss}
+
+    def _shoot(self, rng: Rng, width_range: tuple[float, float]) -> Shot:
+        faces = max(_FEWEST_FACES_PER_SHOT, self.batch // len(_WIDTH_RANGES_PX))
+        clutter = faces // _FACES_PER_CLUTTER_FRAME + 1
+        return self.camera.shoot(rng, rng.log_number(*width_range), faces, clutter)
 
     @torch.no_grad()
-    def _false_faces(self, shots: list[tuple[Tensor, Tensor]], rng: Rng) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Per shot: the frames, rough eyes and coarse answers of the most face-like random places off the faces."""
-        which, rough = map(
-            torch.stack, zip(*(_off_faces(eyes, len(frames), rng) for frames, eyes in shots), strict=True)
-        )
-        matrices = COARSE.image_from_crop(rough)
-        crops = [self.coarse.crops(select(shot[0], w), m) for shot, w, m in zip(shots, which, matrices, strict=True)]
-        found = self.coarse.eval().read(torch.cat(crops), matrices.flatten(0, 1), rough.flatten(0, 1))
+    def _hard_negatives(self, shots: Sequence[Shot], rng: Rng) -> list[_Starts]:
+        """For each shot, the random places off its faces that the coarse regressor likes best.
+
+        The fine regressor starts from the coarse one's answer there, as it would in use. All shots go through the
+        network together, so that a step waits for the device only once.
+        """
+        candidates = [_places_off_faces(shot, rng) for shot in shots]
+        frame = torch.stack([places.frame for places in candidates])  # (shots, M)
+        rough_eyes = torch.stack([places.eyes for places in candidates])
+        image_from_crop = COARSE.image_from_crop(rough_eyes)
+        crops = []
+        for shot, rows, matrices in zip(shots, frame, image_from_crop, strict=True):
+            crops.append(self.coarse.crops(select(shot.frames, rows), matrices))
+
+        self.coarse.eval()
+        found = self.coarse.read(torch.cat(crops), image_from_crop.flatten(0, 1), rough_eyes.flatten(0, 1))
         self.coarse.train()
-        hardest = found.confidence.view(which.shape).topk(max(1, which.shape[1] // 4)).indices
-        return [
-            (which[i, rows], rough[i, rows], found.eyes.view(rough.shape)[i, rows]) for i, rows in enumerate(hardest)
-        ]
+        found_eyes = found.eyes.view(rough_eyes.shape)
+        kept = max(1, frame.shape[1] // _CANDIDATES_PER_NEGATIVE)
+        hardest = found.confidence.view(frame.shape).topk(kept).indices
+        return [_Starts(frame[i, rows], rough_eyes[i, rows], found_eyes[i, rows]) for i, rows in enumerate(hardest)]
 
 
-def _off_faces(eyes: Tensor, frames: int, rng: Rng) -> tuple[Tensor, Tensor]:
-    """Frames and rough eyes: half in the clutter that follows the faces' frames, and half beside a face."""
-    faces, count = len(eyes), len(eyes) // 2
-    on_clutter = faces + rng.below(frames - faces, count)
-    which = torch.where(rng.chance(0.5, count), on_clutter, rng.below(faces, count))
+def _places_off_faces(shot: Shot, rng: Rng) -> _Places:
+    """Random places in the shot's clutter, beside its faces, or on small parts of them."""
+    faces = len(shot.eyes)
+    count = faces // _FACES_PER_CANDIDATE
+    clutter_frame = faces + rng.below(len(shot.frames) - faces, count)
+    on_clutter = rng.chance(_ON_CLUTTER_CHANCE, count)
+    frame = torch.where(on_clutter, clutter_frame, rng.below(faces, count))
+
     direction = F.normalize(rng.normal(1, count, 2), dim=1)
-    scale = rng.log_uniform(0.3, 1.1, count)
-    away = torch.where(scale < 0.45, rng.uniform(0, 55, count), rng.uniform(32, 55, count))
-    return which, move_marks(eyes[which % faces], pose_offsets(direction * away[:, None], scale, rng.normal(8, count)))
+    scale = rng.log_uniform(*_CANDIDATE_SCALE, count)
+    is_part = scale < _PART_OF_FACE_SCALE
+    distance = torch.where(is_part, rng.uniform(*_PART_OF_FACE_SHIFT, count), rng.uniform(*_BESIDE_FACE_SHIFT, count))
+    angle_deg = rng.normal(_CANDIDATE_ROLL_SIGMA_DEG, count)
+    offsets = pose_offsets(direction * distance[:, None], scale, angle_deg)
+    eyes = shot.eyes[frame % faces]  # clutter borrows a face's place and size
+    return _Places(frame, move_marks(eyes, offsets))
 
 
-def _samples(
-    frames: Tensor, eyes: Tensor, which: Tensor, false_rough: Tensor, false_near: Tensor, rng: Rng
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Coarse crops of a shot's faces and false faces, and the eyes in them; then the same for fine crops."""
+def _starts_on_faces(eyes: Tensor, rng: Rng) -> _Starts:
+    """One start on each face."""
     faces = len(eyes)
-    boxes = pose_offsets(rng.uniform(-12, 12, faces, 2), rng.log_uniform(0.6, 1.85, faces), rng.normal(15, faces))
-    rough = torch.where(rng.chance(0.6, faces, 1, 1), move_marks(eyes, boxes), random_poses(eyes, rng, 0.12, 0.12, 7))
-    spread = torch.where(rng.chance(0.15, faces), 3.0, 1.0)
-    near = random_poses(eyes, rng, 0.045 * spread, 0.05 * spread, 3 * spread)
-    rows = torch.cat([torch.arange(faces), which])
-    truth = torch.cat([eyes, eyes.new_full((len(frames) - faces, 2, 2), NO_FACE)])[rows]
-    return (
-        *training_crops(frames, rows, truth, torch.cat([rough, false_rough]), COARSE, rng),
-        *training_crops(frames, rows, truth, torch.cat([near, false_near]), FINE, rng),
-    )
+    shift = rng.uniform(*_ANY_BOX_SHIFT, faces, 2)
+    scale = rng.log_uniform(*_ANY_BOX_SCALE, faces)
+    angle_deg = rng.normal(_ANY_BOX_ROLL_SIGMA_DEG, faces)
+    from_any_box = move_marks(eyes, pose_offsets(shift, scale, angle_deg))
+    is_any_box = rng.chance(_ANY_BOX_CHANCE, faces, 1, 1)
+    coarse_eyes = torch.where(is_any_box, from_any_box, _OUR_BOX.move(eyes, rng))
+
+    spread = torch.where(rng.chance(_OUTLIER_CHANCE, faces), _OUTLIER_FACTOR, 1.0)
+    fine_eyes = _COARSE_ERROR.times(spread).move(eyes, rng)
+    return _Starts(torch.arange(faces), coarse_eyes, fine_eyes)
 
 
-def training_crops(
-    frames: Tensor, rows: Tensor, eyes: Tensor, guess: Tensor, template: Template, rng: Rng
-) -> tuple[Tensor, Tensor]:
-    """Crops of those frames at the guessed eyes, a little stretched and sheared, and the true eyes in them."""
-    matrix = template.image_from_crop(guess)
-    stretch = matrix[..., 1] * rng.normal(0.05, len(eyes), 1) + matrix[..., 0] * rng.normal(0.025, len(eyes), 1)
-    matrix[..., 1] += stretch
-    matrix[..., 2] -= stretch * template.marks[0][1]
-    crops = warp(select(frames, rows), matrix, template.size, smooth=False, device=frames.device)
-    return crops, upload(transform(invert(matrix), eyes), frames.device)
+def _joined(first: _Starts, second: _Starts) -> _Starts:
+    frame = torch.cat([first.frame, second.frame])
+    coarse_eyes = torch.cat([first.coarse_eyes, second.coarse_eyes])
+    fine_eyes = torch.cat([first.fine_eyes, second.fine_eyes])
+    return _Starts(frame, coarse_eyes, fine_eyes)
 
 
-def regressor_loss(
-    regressor: Regressor, crops: Tensor, eyes: Tensor, reach: float = 0.4, good: float = _GOOD_FIT
-) -> Tensor:
-    """The eye error on faces within `reach`, plus the cross-entropy of "the error is below `good`"."""
-    found, logits = regressor(crops)
-    distance = eye_distance(eyes).clamp(min=1)
-    start = (eyes - upload_like(eyes, regressor.template.marks)).norm(dim=-1).mean(-1) / distance
-    error = ((found - eyes).square().sum(-1) / distance[:, None] ** 2 + 1e-4).sqrt().mean(-1)
-    regression = torch.where(start < reach, error, 0).mean() / regressor.gain
-    return regression + 0.3 * F.binary_cross_entropy_with_logits(logits, (error < good).float())
+def _eyes_of_all_frames(shot: Shot) -> Tensor:
+    """(frames, 2, 2) with `NO_FACE` for clutter."""
+    clutter = len(shot.frames) - len(shot.eyes)
+    return torch.cat([shot.eyes, shot.eyes.new_full((clutter, 2, 2), NO_FACE)])

@@ -1,49 +1,82 @@
-"""Training frames made on the device: marked faces and clutter, as a poor and distant camera sees them."""
+"""Training frames made on the device: marked faces and clutter, as a poor and distant camera sees them.
+
+The shares and strengths of the degradations are round numbers, and were not measured on any real camera. They
+reach to both sides of the distance protocol's blur of 0.6 px, noise of 2 grey levels and JPEG quality of 80.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from coma_torch.data.degradations import effects as degrade
-from coma_torch.geometry.frames import eye_distance, move_marks, pose_offsets, resize_points
+from coma_torch.geometry.frames import eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import warp
 from coma_torch.ops.resample import area_shrink
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
 
-SIDE = 128
-_LARGEST = 34.0  # a face with its eyes further apart is shrunk to 28 px; a smaller one keeps its own pixels
+SIDE = 128  # of a tile, in pixels
+_EYES_ABOVE_CENTRE_PX = 7
+_LARGEST_EYE_DISTANCE_PX = 34.0  # a face up to this size keeps its own pixels
+_SHRUNK_EYE_DISTANCE_PX = 28  # a larger one is shrunk to this
+
+# The shares of a shot's faces that get each degradation, at a harshness of 1.
+_TURNED_SHARE = 0.12
+_SPECTACLED_SHARE = 0.07
+_OCCLUDED_SHARE = 0.1
+_SMEARED_SHARE = 0.1
+_CUT_OFF_SHARE = 0.15
+
+# Every frame gets blur, noise and compression, each from its mild range or, by this chance, from its strong one.
+_STRONG_CHANCE = 0.15
+_MILD_BLUR_PX = (0.1, 0.8)
+_MILD_NOISE_LEVELS = (0, 3)
+_STRONG_NOISE_LEVELS = (3, 9)
+_MILD_JPEG_QUALITY = (70, 100)
+_STRONG_JPEG_QUALITY = (30, 70)
 
 
-def face_tiles(images: Sequence[Tensor], eyes: Tensor, channels: int = 1) -> tuple[Tensor, Tensor]:
-    """(N, channels, 128, 128) uint8 tiles around faces, and the eyes in them."""
+class FaceTiles(NamedTuple):
+    """(N, C, 128, 128) uint8 `tiles` around faces, and the (N, 2, 2) `eyes` in them."""
+
+    tiles: Tensor
+    eyes: Tensor
+
+
+class Shot(NamedTuple):
+    """(N + M, 1, H, W) `frames` of N faces and then of M pieces of clutter, and the (N, 2, 2) `eyes` on the host."""
+
+    frames: Tensor
+    eyes: Tensor
+
+
+def face_tiles(images: Sequence[Tensor], eyes: Tensor, channels: int = 1) -> FaceTiles:
+    """Cut a tile around each face. Tiles are not rotated, so the faces keep their own roll."""
     distance = eye_distance(eyes)[:, None]
-    step = torch.where(distance > _LARGEST, distance / 28, 1)
-    origin = (eyes.mean(1) - step * eyes.new_tensor([SIDE / 2, SIDE / 2 - 7])).round()
-    matrices = torch.cat([torch.eye(2) * step[..., None], origin[..., None]], -1)
-    tiles = warp(images, matrices, (SIDE, SIDE), channels)
-    return (tiles * 255).round().byte(), (eyes - origin[:, None]) / step[..., None]
-
-
-def random_poses(
-    eyes: Tensor, rng: Rng, shift: Tensor | float, log_scale: Tensor | float, angle_deg: Tensor | float
-) -> Tensor:
-    """Move (N, 2, 2) eyes by Gaussian errors with these sigmas, which may be (N,). `shift` is in eye distances."""
-    errors = rng.host.normal(1, 4, len(eyes)).clamp(-3, 3)
-    offsets = pose_offsets((errors[:2] * shift * 28).T, (errors[2] * log_scale).exp(), errors[3] * angle_deg)
-    return move_marks(eyes, offsets)
+    pixel_size = torch.where(distance > _LARGEST_EYE_DISTANCE_PX, distance / _SHRUNK_EYE_DISTANCE_PX, 1)
+    mid_eyes_in_tile = eyes.new_tensor([SIDE / 2, SIDE / 2 - _EYES_ABOVE_CENTRE_PX])
+    origin = (eyes.mean(1) - pixel_size * mid_eyes_in_tile).round()
+    scaling = torch.eye(2) * pixel_size[..., None]
+    image_from_tile = torch.cat([scaling, origin[..., None]], -1)
+    tiles = warp(images, image_from_tile, (SIDE, SIDE), channels)
+    eyes_in_tile = (eyes - origin[:, None]) / pixel_size[..., None]
+    return FaceTiles((tiles * 255).round().byte(), eyes_in_tile)
 
 
 class Camera(nn.Module):
     """Holds tiles of faces and of clutter, and shoots degraded frames of them.
 
     Args:
-        tiles: (N, 1, 128, 128) uint8, from `face_tiles`.
+        tiles: (N, C, 128, 128) uint8, from `face_tiles`.
         eyes: (N, 2, 2). They stay on the host, which plans the crops.
         clutter: (M, 1, 128, 128) uint8 with no face.
+
+    Attributes:
+        width: The median face width of the tiles, in pixels. No shot enlarges them.
     """
 
     tiles: Tensor
@@ -56,52 +89,87 @@ class Camera(nn.Module):
         self.register_buffer("clutter", clutter, persistent=False)
         self.width = 2 * float(eye_distance(eyes).median())
 
-    def shoot(self, rng: Rng, width: float, faces: int, clutter: int = 0, harsh: float = 1.0) -> tuple[Tensor, Tensor]:
-        """Frames of random faces at about this width, followed by frames of clutter.
+    def shoot(self, rng: Rng, width: float, faces: int, clutter: int = 0, harsh: float = 1.0) -> Shot:
+        """Frames of that many random faces at about this width, followed by that many frames of clutter.
 
         Args:
-            harsh: Scales the share of faces that are turned, spectacled, covered, cut off or smeared.
+            harsh: Scales the share of faces that are turned, spectacled, occluded, cut off or smeared.
                 At 0 the frames are not degraded at all.
-
-        Returns:
-            (faces + clutter, 1, H, W) frames, and the (faces, 2, 2) eyes.
         """
-        chosen = rng.host.below(len(self.tiles), faces)
-        pictures, eyes = self.tiles[upload(chosen, self.tiles.device)], self.eyes[chosen]
-        if clutter:
-            pictures = torch.cat([pictures, self.clutter[rng.below(len(self.clutter), clutter)]])
-        pictures[::2] = pictures[::2].flip(3)
-        eyes[::2] = eyes[::2].flip(1) * eyes.new_tensor([-1, 1]) + eyes.new_tensor([SIDE - 1, 0])
-        frames, scale = as_float(pictures, 1), min(1.0, width / self.width)
-
-        def some(share: float) -> slice:
-            count = min(faces, int(faces * share * harsh + rng.number(0, 1)))
-            start = int(rng.number(0, faces - count + 1))
-            return slice(start, start + count)
-
-        if (part := some(0.12)).stop > part.start:
-            frames[part], eyes[part] = degrade.turn_heads(frames[part], eyes[part], rng)
-        frames, eyes = area_shrink(frames, scale), resize_points(eyes, scale)
+        frames, eyes = self._pick(rng, faces, clutter)
+        if rows := _random_rows(faces, _TURNED_SHARE, harsh, rng):
+            frames[rows], eyes[rows] = degrade.turn_heads(frames[rows], eyes[rows], rng)
+        scale = min(1.0, width / self.width)
+        shot = Shot(area_shrink(frames, scale), resize_points(eyes, scale))
         if not harsh:
-            return frames, eyes
-        for share, effect in ((0.07, degrade.add_glasses), (0.1, degrade.occlude)):
-            if (part := some(share)).stop > part.start:
-                frames[part] = effect(frames[part], eyes[part], rng)
-        if (part := some(0.1)).stop > part.start:
-            count = part.stop - part.start
-            length = rng.uniform(1, min(7, 1.5 + width / 7), count)
-            frames[part] = degrade.motion_blur(frames[part], length, rng.uniform(0, math.pi, count))
-        frames = _sense(degrade.relight(frames, rng), rng, width)
-        if (part := some(0.15)).stop > part.start:
-            frames[part] = degrade.cut_off(frames[part], eyes[part], rng)
-        return frames, eyes
+            return shot
+        return _degraded(shot, width, harsh, rng)
+
+    def _pick(self, rng: Rng, faces: int, clutter: int) -> Shot:
+        """Random tiles as grey floats. Every other one is mirrored."""
+        chosen = rng.host.below(len(self.tiles), faces)
+        pictures = self.tiles[upload(chosen, self.tiles.device)]
+        eyes = self.eyes[chosen]
+        if clutter:
+            backgrounds = self.clutter[rng.below(len(self.clutter), clutter)]
+            pictures = torch.cat([pictures, backgrounds])
+        pictures[::2] = pictures[::2].flip(3)
+        eyes[::2] = _mirrored(eyes[::2])
+        return Shot(as_float(pictures, 1), eyes)
 
 
-def _sense(frames: Tensor, rng: Rng, width: float) -> Tensor:
-    """The lens's blur, the sensor's noise, and compression: mostly mild, now and then strong."""
-    n = len(frames)
-    sigma = torch.where(rng.chance(0.15, n), rng.uniform(0.6, 0.9 + width / 50, n), rng.uniform(0.1, 0.8, n))
-    noise = torch.where(rng.chance(0.15, n), rng.uniform(3, 9, n), rng.uniform(0, 3, n)) / 255
-    quality = torch.where(rng.chance(0.15, n), rng.uniform(30, 70, n), rng.uniform(70, 100, n))
-    noisy = gaussian_blur(frames, sigma).addcmul_(rng.normal(1, *frames.shape), noise[:, None, None, None])
-    return (degrade.compress(noisy.clamp_(0, 1), quality) * 255).round_().div_(255)
+def _mirrored(eyes: Tensor) -> Tensor:
+    """The eyes in mirrored tiles, where left and right have changed places."""
+    return eyes.flip(1) * eyes.new_tensor([-1, 1]) + eyes.new_tensor([SIDE - 1, 0])
+
+
+def _random_rows(faces: int, share: float, harsh: float, rng: Rng) -> slice | None:
+    """A run of about that share of the faces, or None. The faces are in random order, and a slice needs no copy."""
+    expected = faces * share * harsh
+    count = min(faces, int(expected + rng.number(0, 1)))  # rounded at random, so that the mean is right
+    start = int(rng.number(0, faces - count + 1))
+    return slice(start, start + count) if count else None
+
+
+def _degraded(shot: Shot, width: float, harsh: float, rng: Rng) -> Shot:
+    """What happens in the scene, then in the camera, and then to the picture. It writes into the shot's frames."""
+    frames, eyes = shot
+    faces = len(eyes)
+    if rows := _random_rows(faces, _SPECTACLED_SHARE, harsh, rng):
+        frames[rows] = degrade.add_glasses(frames[rows], eyes[rows], rng)
+    if rows := _random_rows(faces, _OCCLUDED_SHARE, harsh, rng):
+        frames[rows] = degrade.occlude(frames[rows], eyes[rows], rng)
+    if rows := _random_rows(faces, _SMEARED_SHARE, harsh, rng):
+        frames[rows] = _smeared(frames[rows], width, rng)
+    frames = degrade.relight(frames, rng)
+    frames = _sensed(frames, width, rng)
+    if rows := _random_rows(faces, _CUT_OFF_SHARE, harsh, rng):
+        frames[rows] = degrade.cut_off(frames[rows], eyes[rows], rng)
+    return Shot(frames, eyes)
+
+
+def _smeared(frames: Tensor, width: float, rng: Rng) -> Tensor:
+    """Motion blur in random directions."""
+    longest_px = min(7, 1.5 + width / 7)  # shorter for a small face, which must stay a face
+    length_px = rng.uniform(1, longest_px, len(frames))
+    direction = rng.uniform(0, math.pi, len(frames))
+    return degrade.motion_blur(frames, length_px, direction)
+
+
+def _sensed(frames: Tensor, width: float, rng: Rng) -> Tensor:
+    """The lens's blur, the sensor's noise, and compression to eight bits."""
+    count = len(frames)
+    strong_blur_px = (0.6, 0.9 + width / 50)  # a larger face bears more
+    sigma_px = _mostly_mild(_MILD_BLUR_PX, strong_blur_px, count, rng)
+    noise_sigma = _mostly_mild(_MILD_NOISE_LEVELS, _STRONG_NOISE_LEVELS, count, rng) / 255
+    quality = _mostly_mild(_MILD_JPEG_QUALITY, _STRONG_JPEG_QUALITY, count, rng)
+    blurred = gaussian_blur(frames, sigma_px)
+    noisy = blurred.addcmul_(rng.normal(1, *frames.shape), noise_sigma[:, None, None, None])
+    compressed = degrade.compress(noisy.clamp_(0, 1), quality)
+    return (compressed * 255).round_().div_(255)
+
+
+def _mostly_mild(mild: tuple[float, float], strong: tuple[float, float], count: int, rng: Rng) -> Tensor:
+    """(count,) uniform draws from the mild range, and now and then from the strong one."""
+    is_strong = rng.chance(_STRONG_CHANCE, count)
+    return torch.where(is_strong, rng.uniform(*strong, count), rng.uniform(*mild, count))

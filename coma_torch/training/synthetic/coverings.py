@@ -1,4 +1,8 @@
-"""Made coverings for aligned faces: sunglasses, scarves and masks, hats, and things held before the face."""
+"""Made coverings for aligned faces: sunglasses, scarves and masks, hats, and things held before the face.
+
+Each outline is a function that gives the depth inside it, which is negative outside. Lengths are in the face frame,
+where the eyes are at (-14, 0) and (14, 0) and y points down. All ranges are round numbers, not measurements.
+"""
 
 import math
 from typing import NamedTuple
@@ -12,6 +16,12 @@ from coma_torch.geometry.templates import Template
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
 
+_SHIFT_SIGMA = 1.5  # of a covering from its usual place
+_TILT_SIGMA = 0.05  # of its slope
+_DARK_LENS_CHANCE = 0.7
+_DARK_LENS_BRIGHTNESS = (0.05, 0.5)
+_LENS_OPACITY = (0.6, 1.3)  # clipped at 1, so that three lenses in seven are opaque
+
 
 class Coverings(NamedTuple):
     """Their (N, 1, H, W) `mask` in 0..1, (N, 3, H, W) `pixels`, and (N, 1, 1, 1) `opacity`."""
@@ -23,80 +33,131 @@ class Coverings(NamedTuple):
 
 def random_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) -> Coverings:
     """Coverings for crops in the template. Their textures come in part from (M, 1, H', W') uint8 clutter."""
-    on_face = to_face(template.pixels, torch.tensor(template.marks[:2]))
-    x, y = upload(on_face.T.unflatten(1, template.size), rng.device)
-    shape = (count, 1, 1, 1)
-    x = x - rng.normal(1.5, *shape)
-    y = y - rng.normal(1.5, *shape) + x * rng.normal(0.05, *shape)
+    each = (count, 1, 1, 1)
+    x, y = _jittered_grid(count, template, rng)
 
-    # Each is the distance inside the outline, in the face frame.
-    depths = torch.stack([draw(x, y, rng) for draw in (_lenses, _lenses, _scarf, _scarf, _hat, _blob, _blob)])
-    kind = rng.below(len(depths), *shape)
-    depth = depths.gather(0, kind.expand_as(x)[None])[0]
-    mask = (depth * (template.eye_distance / EYE_DISTANCE) + 0.5).clamp(0, 1)
+    outlines = (_lenses, _lenses, _scarf, _scarf, _hat, _blob, _blob)  # by how often each is wanted
+    depths = torch.stack([outline(x, y, rng) for outline in outlines])
+    kind = rng.below(len(outlines), *each)
+    depth_px = _choose(depths, kind) * (template.eye_distance / EYE_DISTANCE)
+    mask = (depth_px + 0.5).clamp(0, 1)  # the edge is one pixel wide
 
     pixels = _cloth(x, y, clutter, rng)
-    is_lens = kind < 2
-    dark = is_lens & rng.chance(0.7, *shape)
-    pixels = torch.where(dark, pixels * rng.uniform(0.05, 0.5, *shape), pixels)
-    opacity = torch.where(is_lens, rng.uniform(0.6, 1.3, *shape).clamp(max=1), 1)
-    return Coverings(mask, pixels, opacity)
+    is_lens = kind < outlines.count(_lenses)
+    is_dark = is_lens & rng.chance(_DARK_LENS_CHANCE, *each)
+    pixels = torch.where(is_dark, pixels * rng.uniform(*_DARK_LENS_BRIGHTNESS, *each), pixels)
+    lens_opacity = rng.uniform(*_LENS_OPACITY, *each).clamp(max=1)
+    return Coverings(mask, pixels, torch.where(is_lens, lens_opacity, 1))
+
+
+def _jittered_grid(count: int, template: Template, rng: Rng) -> tuple[Tensor, Tensor]:
+    """(N, 1, H, W) x and y of the template's pixels in the face frame, a little shifted and tilted for each crop."""
+    each = (count, 1, 1, 1)
+    on_face = to_face(template.pixels, torch.tensor(template.marks[:2]))
+    x, y = upload(on_face.T.unflatten(1, template.size), rng.device)
+    x = x - rng.normal(_SHIFT_SIGMA, *each)
+    y = y - rng.normal(_SHIFT_SIGMA, *each)
+    return x, y + x * rng.normal(_TILT_SIGMA, *each)
+
+
+def _choose(candidates: Tensor, choice: Tensor) -> Tensor:
+    """(N, 1, H, W) from (K, N, 1, H, W) candidates, by an (N, 1, 1, 1) choice."""
+    return candidates.gather(0, choice.expand_as(candidates[0])[None])[0]
 
 
 def _rounded_box(x: Tensor, y: Tensor, half_width: Tensor, half_height: Tensor, rng: Rng) -> Tensor:
-    """The depth inside a superellipse, which is anything from an ellipse to a rectangle."""
+    """The depth inside a superellipse, which is anything from an ellipse (power 2) to nearly a rectangle (8)."""
     power = rng.log_uniform(2, 8, *half_width.shape)
-    radius = ((x / half_width).abs() ** power + (y / half_height).abs() ** power) ** (1 / power)
+    across = (x / half_width).abs() ** power
+    down = (y / half_height).abs() ** power
+    radius = (across + down) ** (1 / power)
     return (1 - radius) * half_width.minimum(half_height)
 
 
 def _lenses(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
-    shape = (len(x), 1, 1, 1)
-    across = x.abs() - rng.uniform(13, 16, *shape)
-    down = y - rng.uniform(-1, 3, *shape)
-    lenses = _rounded_box(across, down, rng.uniform(9, 16, *shape), rng.uniform(5.5, 12, *shape), rng)
-    bridge = (rng.uniform(-1, 2, *shape) - (down + 3).abs()).minimum(30 - x.abs())
-    return lenses.maximum(bridge)
+    """Two lenses, and in two cases of three a bar that joins them."""
+    each = (len(x), 1, 1, 1)
+    centre_x = rng.uniform(13, 16, *each)
+    centre_y = rng.uniform(-1, 3, *each)
+    half_width = rng.uniform(9, 16, *each)
+    half_height = rng.uniform(5.5, 12, *each)
+    down = y - centre_y
+    lenses = _rounded_box(x.abs() - centre_x, down, half_width, half_height, rng)
+
+    bar_y = -3  # from the lenses' centres
+    bar_half_length = 30
+    bar_half_height = rng.uniform(-1, 2, *each)
+    bar = (bar_half_height - (down - bar_y).abs()).minimum(bar_half_length - x.abs())
+    return lenses.maximum(bar)
 
 
 def _scarf(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
-    shape = (len(x), 1, 1, 1)
-    top = rng.uniform(4, 28, *shape) + rng.uniform(-0.1, 0.5, *shape) * x.abs()
-    side = rng.uniform(22, 55, *shape) - rng.uniform(0, 0.4, *shape) * (y - 25).clamp(min=0)
-    bottom = rng.uniform(42, 70, *shape)
+    """A scarf or a mask: its top edge falls away from the nose, and its sides close in towards the chin."""
+    each = (len(x), 1, 1, 1)
+    top_at_nose = rng.uniform(4, 28, *each)
+    top_slope = rng.uniform(-0.1, 0.5, *each)
+    half_width = rng.uniform(22, 55, *each)
+    taper = rng.uniform(0, 0.4, *each)
+    taper_from_y = 25
+    bottom = rng.uniform(42, 70, *each)
+    top = top_at_nose + top_slope * x.abs()
+    side = half_width - taper * (y - taper_from_y).clamp(min=0)
     return (y - top).minimum(side - x.abs()).minimum(bottom - y)
 
 
 def _hat(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
-    shape = (len(x), 1, 1, 1)
-    brim = rng.uniform(-16, -3, *shape) + rng.uniform(0, 0.01, *shape) * x.square()
-    return (brim - y).minimum(rng.uniform(28, 55, *shape) - x.abs())
+    """All that lies above a curved brim."""
+    each = (len(x), 1, 1, 1)
+    brim_at_centre = rng.uniform(-16, -3, *each)
+    curvature = rng.uniform(0, 0.01, *each)
+    half_width = rng.uniform(28, 55, *each)
+    brim = brim_at_centre + curvature * x.square()
+    return (brim - y).minimum(half_width - x.abs())
 
 
 def _blob(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
-    shape = (len(x), 1, 1, 1)
-    across = x - rng.uniform(-28, 28, *shape)
-    down = y - rng.uniform(-15, 40, *shape)
-    angle = rng.uniform(0, math.pi, *shape) * rng.chance(0.5, *shape)
+    """A rounded box anywhere on the face. Half of them are level."""
+    each = (len(x), 1, 1, 1)
+    across = x - rng.uniform(-28, 28, *each)
+    down = y - rng.uniform(-15, 40, *each)
+    any_angle = rng.uniform(0, math.pi, *each)
+    angle = torch.where(rng.chance(0.5, *each), any_angle, 0)
     along = across * angle.cos() + down * angle.sin()
     beside = down * angle.cos() - across * angle.sin()
-    return _rounded_box(along, beside, rng.uniform(8, 40, *shape), rng.uniform(6, 28, *shape), rng)
+    half_length = rng.uniform(8, 40, *each)
+    half_width = rng.uniform(6, 28, *each)
+    return _rounded_box(along, beside, half_length, half_width, rng)
 
 
 def _cloth(x: Tensor, y: Tensor, clutter: Tensor, rng: Rng) -> Tensor:
     """(N, 3, H, W): two colours, mixed by a picture, by stripes or by noise, or nearly plain."""
     count, _, height, width = x.shape
-    shape = (count, 1, 1, 1)
+    each = (count, 1, 1, 1)
     picture = clutter[rng.below(len(clutter), count), :, :height, :width] / 255
-    angle = rng.below(8, *shape) * (math.pi / 8)
-    phase = (x * angle.cos() + y * angle.sin()) * rng.log_uniform(0.2, 1.5, *shape)
-    stripes = (0.5 + phase.sin() * rng.log_uniform(0.3, 3, *shape)).clamp(0, 1)
-    grain = round(rng.log_number(4, height))
-    noise = F.interpolate(rng.uniform(0, 1, count, 1, grain, grain), (height, width), mode="bilinear")
-    patterns = torch.stack([picture, picture, stripes, noise])
-    pattern = patterns.gather(0, rng.below(len(patterns), *shape).expand_as(x)[None])[0]
-    strength = rng.uniform(-0.3, 1.4, *shape).clamp(0, 1)
+    stripes = _stripes(x, y, rng)
+    noise = _smooth_noise(count, height, width, rng)
+    patterns = torch.stack([picture, picture, stripes, noise])  # by how often each is wanted
+    pattern = _choose(patterns, rng.below(len(patterns), *each))
+    contrast = rng.uniform(-0.3, 1.4, *each).clamp(0, 1)  # so that some are plain, and some at full contrast
 
-    greys = rng.uniform(0, 1, 2, *shape)
-    first, second = greys.lerp(rng.uniform(0, 1, 2, count, 3, 1, 1), rng.uniform(0, 1, 2, *shape))
-    return first.lerp(second, pattern * strength)
+    greys = rng.uniform(0, 1, 2, *each)
+    colours = rng.uniform(0, 1, 2, count, 3, 1, 1)
+    saturation = rng.uniform(0, 1, 2, *each)
+    first, second = greys.lerp(colours, saturation)
+    return first.lerp(second, pattern * contrast)
+
+
+def _stripes(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """(N, 1, H, W) in 0..1: waves in one of eight directions, from faint to hard-edged."""
+    each = (len(x), 1, 1, 1)
+    angle = rng.below(8, *each) * (math.pi / 8)
+    frequency = rng.log_uniform(0.2, 1.5, *each)  # radians per unit
+    amplitude = rng.log_uniform(0.3, 3, *each)
+    phase = (x * angle.cos() + y * angle.sin()) * frequency
+    return (0.5 + phase.sin() * amplitude).clamp(0, 1)
+
+
+def _smooth_noise(count: int, height: int, width: int, rng: Rng) -> Tensor:
+    """(N, 1, H, W) in 0..1, with from four cells along a side to one per pixel."""
+    cells = round(rng.log_number(4, height))
+    return F.interpolate(rng.uniform(0, 1, count, 1, cells, cells), (height, width), mode="bilinear")
