@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 import coma_torch as coma
-from coma_torch.cli import photos as photo_commands
+from coma_torch.cli.commands import align as align_command
 from coma_torch.cli.main import main
 from coma_torch.cli.session import Session
 from coma_torch.report import html
@@ -155,13 +155,13 @@ def test_two_runs_take_different_default_folders(cli, manifest, no_figures):
 
 
 def test_a_file_that_appears_during_the_work_stays(cli, people, monkeypatch):
-    find_eyes = photo_commands.find_eyes
+    find_eyes = align_command.find_eyes
 
     def find_while_another_writes(*arguments, **options):
         Path("eyes.csv").write_text("theirs")
         return find_eyes(*arguments, **options)
 
-    monkeypatch.setattr(photo_commands, "find_eyes", find_while_another_writes)
+    monkeypatch.setattr(align_command, "find_eyes", find_while_another_writes)
     assert "exists" in cli("align", people, "--out", "eyes.csv", status=2)
     assert Path("eyes.csv").read_text() == "theirs"
 

@@ -36,11 +36,8 @@ def findings(result: SweepResult | Comparison) -> Findings:
     """What to print about a result."""
     from coma_torch.report import text  # pandas is slow to import
 
-    if isinstance(result, SweepResult):
-        tables = text.as_text(text.sweep_tables(result))
-        return Findings(text.sweep_notes(result), [tables, "", text.sweep_finding(result), *result.budget()])
-    tables = text.as_text(text.comparison_tables(result))
-    return Findings(result.notes, [tables, "", text.comparison_finding(result)])
+    notes = text.sweep_notes(result) if isinstance(result, SweepResult) else result.notes
+    return Findings(notes, text.terminal_lines(result))
 
 
 def show(session: Session, found: Findings, page: Path) -> None:

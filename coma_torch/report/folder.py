@@ -78,6 +78,7 @@ def save_run(
     Returns:
         The report's path.
     """
+    require(set(figures) <= {"pdf", "svg"}, f"figures is {figures!r}. Give a list with pdf, svg or both.")
     with writing_run(result, as_path(folder), figures, config or {}, overwrite) as page:
         return page
 

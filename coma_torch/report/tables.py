@@ -6,10 +6,9 @@ import pandas as pd
 from pandas import DataFrame
 
 from coma_torch.evaluation.aligners.result import Comparison
-from coma_torch.evaluation.sweeps.result import SweepResult
+from coma_torch.evaluation.sweeps.result import DEFAULT_FAR, SweepResult
 
 _NO_FIGURE = "-"
-_DEFAULT_FAR = 0.01  # that of `SweepResult.verification`
 
 
 class _Format(NamedTuple):
@@ -45,7 +44,7 @@ def sweep_tables(result: SweepResult) -> dict[str, DataFrame]:
 
     verification = shown_verification(result)
     if len(verification):
-        far = _DEFAULT_FAR if result.far is None else result.far
+        far = DEFAULT_FAR if result.far is None else result.far
         title = f"Verification, with the threshold held at {100 * far:g}% FAR on aligned faces"
         tables[title] = _verification_table(verification)
 

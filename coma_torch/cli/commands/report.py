@@ -37,10 +37,9 @@ def run(session: Session) -> None:
 
 def _read(runs: list[Path], changes: dict[str, Any]) -> SweepResult | Comparison:
     """The runs under the changed options. One that they cannot take is refused here, before anything is written."""
-    comparisons = [run / COMPARISON_FILE for run in runs]
-    if all(file.exists() for file in comparisons):
+    if all((run / COMPARISON_FILE).exists() for run in runs):
         require(not changes, "--sigma, --rank and --far apply to sweeps, not to comparisons.")
-        return Comparison.read(*comparisons)
+        return Comparison.read(*runs)
     result = replace(load_run(*runs), **changes)
     if "far" in changes:
         result.verification()

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from coma_torch.data.degradations.distance import poor_camera, rough_boxes, shrink_to_width
+from coma_torch.data.degradations import at_width
+from coma_torch.data.degradations.distance import rough_boxes
 from coma_torch.data.faces import Faces
-from coma_torch.data.pixels.store import ImageStore, Source
 from coma_torch.detection.detector import Detector
-from coma_torch.geometry.frames import resize_points
 from coma_torch.runtime.errors import refuse
 from coma_torch.runtime.rng import Rng
 
@@ -19,7 +18,6 @@ BOX_SOURCES = ("simulated", "detector", "given")
 
 _DRAWS_AT_ONCE = 4096  # a round number that keeps memory flat; the random draws depend on it
 _SEED_STEP = 1009  # per row between the parts of a scene; an arbitrary prime that keeps their seeds apart
-_PLACEHOLDER_SIDE_PX = 16  # of the image that stands for one without a face; any small size would do
 
 
 @dataclass(frozen=True)
@@ -48,10 +46,8 @@ def make_scene(
         _require_boxes(faces)
     rng = Rng(seed)
     row = torch.arange(len(faces)).repeat_interleave(draws)
-    drawn = replace(faces[row], check_marks=False)
-    if width:
-        images, scale = _distant_images(faces, width, draws, rng)
-        drawn = _with_resized_images(drawn, images, scale)
+    drawn = at_width(faces, width, seed=rng, draws=draws, allow_unmarked=True) if width else faces[row]
+    drawn = replace(drawn, check_marks=False)
 
     detection_ms = 0.0
     if detector and len(drawn):
@@ -82,32 +78,6 @@ def ms_per_face(start: float, count: int) -> float:
 def _require_boxes(faces: Faces) -> None:
     unboxed = faces.boxes[:, 0].isnan().nonzero()[:, 0]
     refuse([f"{faces.origins[row]}: it has no box." for row in unboxed.tolist()])
-
-
-def _distant_images(faces: Faces, width: float, draws: int, rng: Rng) -> tuple[list[Source], Tensor]:
-    """Each image `draws` times under the distance protocol, and the (N * draws,) scale of each draw."""
-    distant: list[Source] = []
-    scales = torch.ones(len(faces))
-    for chunk, images in faces.stream(faces.chunks()):
-        for row, image in enumerate(images, chunk.start):
-            eyes = faces.eyes[row]
-            if eyes.isnan().any():  # with no face there is no width, and the row is a miss anyway
-                placeholder = image[:, :_PLACEHOLDER_SIDE_PX, :_PLACEHOLDER_SIDE_PX].clone()
-                distant += [placeholder] * draws
-            else:
-                small, scale = shrink_to_width(image, eyes, width)
-                distant += [poor_camera(small, rng) for _ in range(draws)]
-                scales[row] = scale
-    return distant, scales.repeat_interleave(draws)
-
-
-def _with_resized_images(faces: Faces, images: list[Source], scale: Tensor) -> Faces:
-    """The faces in images that were resized by (N,) factors, with their marks and boxes moved along."""
-    corners = resize_points(faces.boxes[:, :2], scale[:, None])
-    sizes = faces.boxes[:, 2:] * scale[:, None]
-    boxes = torch.cat([corners, sizes], 1)
-    marks = resize_points(faces.marks, scale[:, None, None])
-    return replace(faces, sources=images, marks=marks, boxes=boxes, store=ImageStore())
 
 
 def _detected_boxes(faces: Faces, detector: Detector) -> Tensor:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 OUTCOMES_FILE = "outcomes.safetensors"
-_DEFAULT_FAR = 0.01  # a customary operating point, which 100 impostor trials can show
+DEFAULT_FAR = 0.01  # a customary operating point, which 100 impostor trials can show
 
 
 def data_frame(rows: Iterable[dict[str, Any]]) -> "DataFrame":
@@ -179,7 +179,7 @@ class SweepResult:
             `tar_star` and `far_star` over the axis, the `threshold` and the numbers of trials.
         """
         if far is None:
-            far = _DEFAULT_FAR if self.far is None else self.far
+            far = DEFAULT_FAR if self.far is None else self.far
         sigma = self._sigma(sigma)
         return data_frame(row for run in self.runs for row in tables.verification_rows(run, sigma, far, self.seed))
 
