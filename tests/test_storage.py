@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 import coma_torch as coma
+from coma_torch.models.registry import REGISTRY
 from coma_torch.runtime import storage
 
 STORED = sorted((Path(__file__).parent / "stored").iterdir())
@@ -92,3 +93,20 @@ def test_a_released_gallery_on_a_network_opens_and_can_be_changed(folder, tmp_pa
 
 def every_sixth_pixel(crops):
     return crops[:, 0, ::6, ::6].flatten(1)
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: path.name)
+def test_a_released_gabor_keeps_its_mirroring_and_is_not_taken_for_the_shipped_one(folder):
+    faces, model = patterns(), coma.load(folder / "gabor.safetensors")
+    genuine = (
+        coma.sweep(model, faces.gallery, faces.probe, torch.zeros(1, 2, 2), scores=True).runs[0].measures["genuine"]
+    )
+    assert genuine[0].tolist() == pytest.approx([0.9864, 0.9941, 0.9549, 0.6392, 0.9211, 0.9863], abs=2e-3)
+    assert model.mirrored and not model.shipped
+
+
+def test_the_shipped_weights_are_known_in_any_file_until_they_are_fitted_again(tmp_path):
+    assert coma.load(REGISTRY["gabor"].weights.path).shipped  # that file has format version 1
+    coma.Robust().save(tmp_path / "robust")
+    robust = coma.load(tmp_path / "robust")
+    assert robust.shipped and not robust.fit(patterns().train).shipped
