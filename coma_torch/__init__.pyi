@@ -7,12 +7,12 @@ from .alignment.loader import load_aligner as load_aligner
 from .data import degradations as degradations
 from .data.crop import crop as crop
 from .data.faces import Faces as Faces
-from .data.matching import match_marks as match_marks
 from .data.readers.load import load_faces as load_faces
 from .data.readers.manifest import write_manifest as write_manifest
 from .data.readers.orl import load_orl as load_orl
 from .data.readers.pairs import Pairs as Pairs
 from .data.readers.pairs import load_pairs as load_pairs
+from .data.second_marks import match_marks as match_marks
 from .detection.detector import Detections as Detections
 from .detection.detector import Detector as Detector
 from .detection.loader import load_detector as load_detector
@@ -40,7 +40,6 @@ from .geometry.templates import Template as Template
 from .geometry.view import View as View
 from .identification.gallery import Gallery as Gallery
 from .identification.result import Identified as Identified
-from .loading import load as load
 from .ops.census import census as census
 from .recognition.base import Recognizer as Recognizer
 from .recognition.classical.composite import Composite as Composite
@@ -57,7 +56,7 @@ from .recognition.remedies import Realign as Realign
 from .recognition.remedies import Recrop as Recrop
 from .recognition.remedies import Retune as Retune
 from .report.comparison_plots import plot_errors as plot_errors
-from .report.crops import save_crops as save_crops
+from .report.crop_folder import save_crops as save_crops
 from .report.folder import save_run as save_run
 from .report.latex import latex_table as latex_table
 from .report.sheet import contact_sheet as contact_sheet
@@ -65,6 +64,7 @@ from .report.sweep_plots import plot_tolerance as plot_tolerance
 from .report.sweep_plots import plot_translation as plot_translation
 from .runtime.distributed import across_processes as across_processes
 from .runtime.errors import InputError as InputError
+from .saved_models import load as load
 from .training.augment import RandomMisalignment as RandomMisalignment
 from .training.monitor import MisalignmentMonitor as MisalignmentMonitor
 from .training.monitor import MisalignmentRobustness as MisalignmentRobustness

@@ -10,7 +10,7 @@ import coma_torch as coma
 from coma_torch.alignment.base import Alignment
 from coma_torch.alignment.net import NetAligner
 from coma_torch.data.readers.manifest import EYES, NOSE_AND_MOUTH
-from coma_torch.detection.columns import merge_marks
+from coma_torch.detection.joining import merge_marks
 from coma_torch.detection.roles import locate_probes, with_marks
 from coma_torch.detection.subjects import choose_subjects, is_crowded
 from coma_torch.geometry.frames import boxes_from_eyes, eyes_from_boxes, from_face

@@ -8,7 +8,7 @@ from torch import Tensor
 from coma_torch.alignment.net import NetAligner
 from coma_torch.data.pixels.arrays import ImagesLike, as_images
 from coma_torch.detection.cascade import Candidates, Cascade
-from coma_torch.detection.columns import concatenate
+from coma_torch.detection.joining import concatenate
 from coma_torch.detection.proposals import SMALLEST_WIDTH, scan_images
 from coma_torch.detection.verification import Hypotheses, verify
 from coma_torch.geometry.frames import boxes_from_eyes

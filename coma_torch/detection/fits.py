@@ -7,8 +7,8 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Aligner, Alignment
 from coma_torch.alignment.box_conventions import AS_GIVEN, read_boxes
-from coma_torch.detection.columns import concatenate, take
 from coma_torch.detection.detector import Detections, Detector
+from coma_torch.detection.joining import concatenate, take
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.subjects import choose_subjects, is_crowded
 from coma_torch.geometry.frames import eyes_from_boxes

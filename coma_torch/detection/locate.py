@@ -12,9 +12,9 @@ from coma_torch.alignment.base import Aligner
 from coma_torch.alignment.box_conventions import CORNERS, FEWEST_TO_STOP, refuse_other_conventions
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.faces import Faces
-from coma_torch.detection.columns import concatenate, take
 from coma_torch.detection.detector import Detector
 from coma_torch.detection.fits import Fits, fit_by_detection, fit_from_boxes, fit_from_checked_boxes
+from coma_torch.detection.joining import concatenate, take
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.memo import FaceKey, face_keys
 from coma_torch.detection.notes import noting_rows

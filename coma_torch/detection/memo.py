@@ -9,7 +9,7 @@ import torch
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.pixels.store import ImageStore, Source
-from coma_torch.detection.columns import ColumnsT, concatenate, take
+from coma_torch.detection.joining import ColumnsT, concatenate, take
 from coma_torch.runtime.distributed import all_gather
 
 FaceKey = tuple[Source, bytes]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.detection.cascade import Candidates, Cascade
-from coma_torch.detection.columns import concatenate
+from coma_torch.detection.joining import concatenate
 from coma_torch.detection.pyramid import WINDOW
 from coma_torch.geometry.frames import resize_points
 from coma_torch.geometry.pixels import block_means

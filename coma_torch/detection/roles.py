@@ -9,9 +9,9 @@ from torch import Tensor
 
 from coma_torch.alignment.base import CONFIDENT
 from coma_torch.data.faces import Faces
-from coma_torch.detection.columns import merge_marks
 from coma_torch.detection.detector import Detector
 from coma_torch.detection.given_marks.policy import TRUST_MARKS, check_marks
+from coma_torch.detection.joining import merge_marks
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.locate import Found, find_eyes, noting_corners
 from coma_torch.detection.memo import once_per_face

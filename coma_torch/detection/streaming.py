@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.detection.columns import ColumnsT, concatenate
+from coma_torch.detection.joining import ColumnsT, concatenate
 from coma_torch.runtime.batching import LOCATED_IMAGES
 from coma_torch.runtime.distributed import all_gather, shard
 from coma_torch.runtime.progress import progress_bar

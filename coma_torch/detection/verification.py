@@ -9,7 +9,7 @@ from torch import Tensor
 from coma_torch.alignment.base import Alignment
 from coma_torch.alignment.net import TINY_BELOW, NetAligner
 from coma_torch.detection.cascade import Candidates
-from coma_torch.detection.columns import take
+from coma_torch.detection.joining import take
 from coma_torch.detection.proposals import SMALLEST_WIDTH, tight_crop_eyes
 from coma_torch.detection.suppression import is_repeated_candidate, is_suppressed_face
 from coma_torch.geometry.frames import eye_distance

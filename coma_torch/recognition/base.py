@@ -13,7 +13,7 @@ from coma_torch.models.base import Model
 from coma_torch.models.fingerprints import FINGERPRINT_LENGTH
 from coma_torch.ops.normalise import unit_length
 from coma_torch.ops.pca_lda import project
-from coma_torch.recognition.crops import checked_crops, view_of_crops
+from coma_torch.recognition.crop_input import checked_crops, view_of_crops
 from coma_torch.recognition.fitting import Fitting, Pass, faces_to_fit
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.errors import require

@@ -11,7 +11,7 @@ from coma_torch.data.readers.manifest import write_manifest, written_paths
 from coma_torch.detection.loader import load_detector
 from coma_torch.detection.locate import Found, find_eyes
 from coma_torch.geometry.templates import Template, as_template
-from coma_torch.report.crops import CropFolder
+from coma_torch.report.crop_folder import CropFolder
 from coma_torch.runtime.distributed import is_rank_zero
 
 

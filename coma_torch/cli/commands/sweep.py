@@ -9,8 +9,8 @@ from coma_torch.cli.parser import SWEPT_BY_DEFAULT
 from coma_torch.cli.runs import publish
 from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces
-from coma_torch.data.matching import match_marks
 from coma_torch.data.readers.pairs import Pairs, load_pairs
+from coma_torch.data.second_marks import match_marks
 from coma_torch.evaluation.sweeps import checkpoint
 from coma_torch.evaluation.sweeps.axes import Axis, given_axis, paper_axes, sampled_axis, worst_axis
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names

@@ -15,11 +15,11 @@ Example:
 """
 
 from coma_torch.data.degradations.distance import WIDTHS, rough_boxes
+from coma_torch.data.degradations.distant_faces import at_width
 from coma_torch.data.degradations.geometric import cut_off, turn_heads
 from coma_torch.data.degradations.jpeg import compress
 from coma_torch.data.degradations.occlusion import add_glasses, occlude
 from coma_torch.data.degradations.photometric import motion_blur, relight
-from coma_torch.data.degradations.protocol import at_width
 from coma_torch.runtime.rng import Rng
 
 __all__ = [

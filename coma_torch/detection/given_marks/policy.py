@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.detection.columns import merge_marks
 from coma_torch.detection.given_marks.distances import OFF
 from coma_torch.detection.given_marks.evidence import Evidence, examine
+from coma_torch.detection.joining import merge_marks
 from coma_torch.detection.notes import noting_rows
 from coma_torch.runtime.errors import InputError, refuse
 

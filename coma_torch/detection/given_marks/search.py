@@ -8,9 +8,9 @@ from torch import Tensor
 from coma_torch.alignment.base import CONFIDENT
 from coma_torch.alignment.net import NetAligner
 from coma_torch.data.faces import Faces
-from coma_torch.detection.columns import concatenate
 from coma_torch.detection.detector import Detector
 from coma_torch.detection.given_marks.distances import OFF, SAME_FACE, is_rescaled, mark_error
+from coma_torch.detection.joining import concatenate
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.memo import once_per_face
 from coma_torch.detection.streaming import map_chunks

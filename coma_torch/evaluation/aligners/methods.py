@@ -12,7 +12,7 @@ from torch import Tensor
 from coma_torch.alignment.base import Aligner
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.faces import Faces
-from coma_torch.data.matching import match_marks
+from coma_torch.data.second_marks import match_marks
 from coma_torch.detection.locate import find_eyes
 from coma_torch.evaluation.aligners.scenes import Scene, ms_per_face
 from coma_torch.evaluation.sweeps.result import distinct_names

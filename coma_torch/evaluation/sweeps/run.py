@@ -12,7 +12,7 @@ from coma_torch.data.readers.pairs import Pairs
 from coma_torch.evaluation.metrics import allowed_false_accepts, require_far, require_rank
 from coma_torch.evaluation.protocol import Protocol, prepare
 from coma_torch.evaluation.sweeps.axes import Axis, distinct_settings, given_axis, paper_axes, ring_axis
-from coma_torch.evaluation.sweeps.plan import SweepPlan
+from coma_torch.evaluation.sweeps.per_recognizer import SweepPlan
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names
 from coma_torch.evaluation.widths import checked_widths, reachable_widths
 from coma_torch.recognition.base import Recognizer

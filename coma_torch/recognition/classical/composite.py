@@ -16,7 +16,7 @@ from coma_torch.ops.normalise import standardised, unit_length
 from coma_torch.ops.pca_lda import StreamingPCA, StreamingScatter, fisher_directions, project
 from coma_torch.ops.svm import nonnegative_svm
 from coma_torch.recognition.base import TrainableRecognizer
-from coma_torch.recognition.classical.edges import ORIENTATIONS, edge_distribution
+from coma_torch.recognition.classical.gradient_histograms import ORIENTATIONS, edge_distribution
 from coma_torch.recognition.fitting import Pass
 from coma_torch.runtime.devices import download
 from coma_torch.runtime.distributed import all_gather

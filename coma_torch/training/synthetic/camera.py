@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from coma_torch.data.degradations import effects as degrade
+from coma_torch.data import degradations as degrade
 from coma_torch.geometry.frames import eye_distance, resize_points
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import warp
