@@ -34,7 +34,10 @@ def scenery(pictures, rng):
 
 def frames_with(faces, width, draws):
     """Each head, cut out along an ellipse, placed in scenery and put through the distance protocol's camera."""
-    rng, rng, pictures, frames, boxes = np.random.default_rng(width), Rng(width), backgrounds(), [], []
+    rng = np.random.default_rng(width)
+    camera_rng = Rng(width)
+    pictures = backgrounds()
+    frames, boxes = [], []
     y, x = np.mgrid[:240, :320]
     for image, eyes in zip(faces.images() * draws, faces.eyes.repeat(draws, 1, 1), strict=True):
         small, scale = shrink_to_width(as_float(image, 1), eyes, width)
@@ -43,7 +46,8 @@ def frames_with(faces, width, draws):
         head = cv2.warpAffine(small[0].numpy(), np.c_[np.eye(2), shift], (320, 240), borderMode=cv2.BORDER_REPLICATE)
         (u, v), d = (eyes + shift).mean(0).tolist(), float(eye_distance(eyes))
         alpha = np.clip((1 - np.hypot((x - u) / (1.3 * d), (y - v - 0.15 * d) / (1.9 * d))) * d, 0, 1)
-        frames.append(poor_camera(torch.tensor(alpha * head + (1 - alpha) * scenery(pictures, rng))[None].float(), rng))
+        frame = torch.tensor(alpha * head + (1 - alpha) * scenery(pictures, rng))
+        frames.append(poor_camera(frame[None].float(), camera_rng))
         boxes.append(boxes_from_eyes(eyes + shift))
     return torch.stack(frames), torch.stack(boxes)
 
