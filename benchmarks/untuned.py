@@ -17,6 +17,7 @@ from workloads import manifest_of, resaved, workspace
 import coma_torch as coma
 from coma_torch.alignment.mct import SMALL_WINDOW, WINDOW
 from coma_torch.data.copies.search import find_copies
+from coma_torch.models.fingerprints import DIGEST
 from coma_torch.training.synthetic.base import cameras
 
 
@@ -38,7 +39,9 @@ def galleries(options, lfw):
     """Gallery rows and 400 probes or fewer, by name."""
     others = coma.load_faces(options.data.resolve() / "lfw/eyes.csv")
     others = others[(others.labels(lfw.people) < 0) & (find_copies(others.fingerprints(), lfw.fingerprints()) < 0)]
-    others = others[list({facts.digest: i for i, facts in enumerate(others.inspect())}.values())]  # LFW has twins
+    digests = others.fingerprints()[:, DIGEST].tolist()
+    row_of_photo = {digest: row for row, digest in enumerate(digests)}
+    others = others[list(row_of_photo.values())]  # LFW has twins
     return {
         "LFW, 200 enrolled": [lfw.gallery[:200], lfw.probe[lfw.probe.labels(lfw.gallery[:200].people) >= 0]],
         f"LFW, {len(others) + len(lfw.gallery):,} enrolled": [

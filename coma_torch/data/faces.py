@@ -227,7 +227,7 @@ class Faces:
         """Decode every image once. One `InputError` lists all unreadable ones, and all marks outside their image.
 
         Returns:
-            Each image's `width`, `height`, size in `bytes` and hashes.
+            Each image's `width`, `height` and size in `bytes`.
         """
         found = self.store.facts(self.sources)
         unknown = (torch.nan, torch.nan)
@@ -248,8 +248,9 @@ class Faces:
             return torch.from_numpy(table)
         eyes = torch.where(self.marked[:, None, None], self.eyes, eyes_from_boxes(self.boxes))
         place = torch.cat([eyes.mean(1), eye_distance(eyes)[:, None]], dim=1)
-        sketches = b"".join(image.sketch for image in facts)
-        table[:, DIGEST] = [image.digest for image in facts]
+        hashes = self.store.hashes(self.sources)
+        sketches = b"".join(image.sketch for image in hashes)
+        table[:, DIGEST] = [image.digest for image in hashes]
         table[:, PLACE] = place.nan_to_num(0).round().numpy()
         table[:, PHOTO_SIZE] = [(image.width, image.height) for image in facts]
         table[:, SKETCH_WORDS] = np.frombuffer(sketches, "<i8").reshape(len(self), -1)

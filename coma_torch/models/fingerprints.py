@@ -5,7 +5,7 @@
 | 0 | The digest of the photo's pixels |
 | 1-3 | The point between the eyes, and the eye distance, in pixels; 0 where unknown |
 | 4-5 | The photo's width and height |
-| 6- | The photo's sketch, as `data.sketch.SKETCH` lays it out |
+| 6- | The photo's sketch, as `data.copies.sketch.SKETCH` lays it out |
 """
 
 import torch

@@ -1,6 +1,5 @@
-"""Decoding in threads, and the facts about each image."""
+"""Decoding in threads, and each image's facts and hashes."""
 
-import builtins
 import hashlib
 import itertools
 import math
@@ -19,12 +18,14 @@ from coma_torch.data.pixels.decode import read_pixels
 from coma_torch.runtime.errors import InputError
 
 Source = Path | Tensor
+SourceT = TypeVar("SourceT", bound=Source)
 T = TypeVar("T")
 
 # Both are round numbers.
 _MAX_THREADS = 8
 _FILES_PER_TASK = 32  # a task for each small image would cost as much as its decoding
 
+_THREADED_HASH_BYTES = 2**18  # two threads are 1.7 times as slow at 22 kB, and 1.5 times as fast at 600 kB
 _DIGEST_BYTES = 7  # so that a digest is a positive int64
 
 
@@ -35,23 +36,32 @@ class Facts(NamedTuple):
         width: In pixels, once upright.
         height: Likewise.
         bytes: The size of the decoded pixels.
-        digest: A hash of the pixels, so a renamed or re-wrapped copy has the same.
-        sketch: A hash that is near for a recompressed or resized copy too.
     """
 
     width: int
     height: int
     bytes: int
+
+
+class Hashes(NamedTuple):
+    """What an image's copies are known by. They cost half as much as decoding, so they are made only when asked for.
+
+    Attributes:
+        digest: A hash of the pixels, so a renamed or re-wrapped copy has the same.
+        sketch: A hash that is near for a recompressed or resized copy too.
+    """
+
     digest: int
-    sketch: builtins.bytes
+    sketch: bytes
 
 
 class ImageStore:
-    """The pixels and facts of images. A set of faces shares one store with all its subsets."""
+    """The pixels, facts and hashes of images. A set of faces shares one store with all its subsets."""
 
     def __init__(self) -> None:
         self._cache = PixelCache()
         self._facts: dict[Source, Facts] = {}
+        self._hashes: dict[Source, Hashes] = {}
 
     def images(self, sources: Sequence[Source]) -> list[Tensor]:
         """The (C, H, W) pixels of each source."""
@@ -76,8 +86,18 @@ class ImageStore:
                 errors[path] = result
         for source in unseen:
             if isinstance(source, Tensor):
-                self._facts[source] = _facts_of(_as_array(source))
+                self._facts[source] = _facts_of(source)
         return [self._facts.get(source) or errors[source] for source in sources]
+
+    def hashes(self, sources: Sequence[Source]) -> list[Hashes]:
+        """The hashes of sources whose `facts` were read."""
+        unseen = [source for source in dict.fromkeys(sources) if source not in self._hashes]
+        large = [source for source in unseen if self._facts[source].bytes >= _THREADED_HASH_BYTES]
+        self._hashes.update(_in_threads(self._hash, large))
+        for source in unseen:
+            if source not in self._hashes:
+                self._hashes[source] = self._hash(source)
+        return [self._hashes[source] for source in sources]
 
     def _pixels(self, path: Path) -> np.ndarray:
         if path in self._cache:
@@ -92,6 +112,10 @@ class ImageStore:
         except InputError as error:
             return error
 
+    def _hash(self, source: Source) -> Hashes:
+        pixels = self._pixels(source) if isinstance(source, Path) else _as_array(source)
+        return Hashes(_digest(pixels), sketch(pixels))
+
 
 def _as_array(image: Tensor) -> np.ndarray:
     if image.dtype != torch.uint8:
@@ -99,9 +123,9 @@ def _as_array(image: Tensor) -> np.ndarray:
     return image.numpy(force=True)
 
 
-def _facts_of(pixels: np.ndarray) -> Facts:
+def _facts_of(pixels: np.ndarray | Tensor) -> Facts:
     _, height, width = pixels.shape
-    return Facts(width, height, pixels.nbytes, _digest(pixels), sketch(pixels))
+    return Facts(width, height, pixels.nbytes)
 
 
 def _digest(pixels: np.ndarray) -> int:
@@ -113,16 +137,16 @@ def _digest(pixels: np.ndarray) -> int:
     return int.from_bytes(digest[:_DIGEST_BYTES], "big")
 
 
-def _in_threads(function: Callable[[Path], T], paths: Sequence[Path]) -> dict[Path, T]:
-    """Map over files. The function should not call torch, where every op hands the interpreter to another thread."""
+def _in_threads(function: Callable[[SourceT], T], sources: Sequence[SourceT]) -> dict[SourceT, T]:
+    """Map over images. The function should not call torch, where every op hands the interpreter to another thread."""
 
-    def run(task: Sequence[Path]) -> list[tuple[Path, T]]:
-        return [(path, function(path)) for path in task]
+    def run(task: Sequence[SourceT]) -> list[tuple[SourceT, T]]:
+        return [(source, function(source)) for source in task]
 
-    threads = min(torch.get_num_threads(), _MAX_THREADS, len(paths))
+    threads = min(torch.get_num_threads(), _MAX_THREADS, len(sources))
     if threads <= 1:
-        return dict(run(paths))
-    task_length = min(_FILES_PER_TASK, math.ceil(len(paths) / threads))
-    tasks = [paths[start : start + task_length] for start in range(0, len(paths), task_length)]
+        return dict(run(sources))
+    task_length = min(_FILES_PER_TASK, math.ceil(len(sources) / threads))
+    tasks = [sources[start : start + task_length] for start in range(0, len(sources), task_length)]
     with ThreadPoolExecutor(threads) as pool:
         return dict(itertools.chain.from_iterable(pool.map(run, tasks)))
