@@ -117,8 +117,10 @@ def _as_tensor(image: object, label: str = "The image") -> Tensor:
 
 
 def _from_array(array: np.ndarray, label: str) -> Tensor:
-    require(array.dtype.kind in "uif", f"{label} has the type {array.dtype}. Give integers, or floats in 0..1.")
-    require(array.ndim in (2, 3), f"{label} has the shape {array.shape}. {_LAYOUTS}")
+    if array.dtype.kind not in "uif":  # `require` would build its message for every image, at a tenth of `net`'s time
+        raise InputError(f"{label} has the type {array.dtype}. Give integers, or floats in 0..1.")
+    if array.ndim not in (2, 3):
+        raise InputError(f"{label} has the shape {array.shape}. {_LAYOUTS}")
     if not (array.flags.writeable and array.dtype.isnative and array.flags.c_contiguous):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     return torch.from_numpy(array.transpose(2, 0, 1) if array.ndim == 3 else array[None])
