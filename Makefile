@@ -22,6 +22,7 @@ bench: .venv/bench.installed
 	for name in sweep remedies aligners boosting detection naming copies untuned scale wide; do \
 		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py "$(DATA)" --device $(DEVICE) || exit 1; \
 	done
+	$(BIN)/python benchmarks/intervals.py
 
 .venv/%.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
