@@ -1,4 +1,4 @@
-"""Coverings drawn on photos, in shapes and textures that the inpainter's training never makes."""
+"""Coverings drawn on photos, by other code than that of the inpainter's training."""
 
 import numpy as np
 import torch
@@ -51,6 +51,61 @@ def _hand(pen):
         pen.line(_points([(0.7, 0.85 + 0.26 * finger), (-0.75, 0.65 + 0.27 * finger)]), fill=255, width=25)
 
 
+def _round_shades(pen):
+    for side in (-1, 1):
+        pen.ellipse(_points([(0.52 * side - 0.42, -0.38), (0.52 * side + 0.42, 0.42)]), fill=255)
+    pen.line(_points([(-1.15, -0.1), (1.15, -0.1)]), fill=255, width=7)
+
+
+def _eye_patch(pen):
+    pen.ellipse(_points([(0.15, -0.3), (0.9, 0.4)]), fill=255)
+    pen.line(_points([(-0.7, -1.0), (1.2, 0.15)]), fill=255, width=9)
+
+
+def _respirator(pen):
+    pen.ellipse(_points([(-0.78, 0.3), (0.78, 1.85)]), fill=255)
+    for side in (-1, 1):
+        pen.line(_points([(0.6 * side, 0.8), (1.2 * side, 0.3)]), fill=255, width=10)
+        pen.line(_points([(0.6 * side, 1.4), (1.05 * side, 1.3)]), fill=255, width=10)
+
+
+def _balaclava(pen):
+    pen.ellipse(_points([(-1.45, -1.9), (1.45, 2.3)]), fill=255)
+    pen.rounded_rectangle(_points([(-0.92, -0.42), (0.92, 0.42)]), radius=35, fill=0)
+
+
+def _phone(pen):
+    pen.polygon(_points([(-0.2, 0.55), (0.85, 0.35), (1.25, 2.4), (0.2, 2.6)]), fill=255)
+
+
+def _ski_goggles(pen):
+    pen.rounded_rectangle(_points([(-1.1, -0.55), (1.1, 0.5)]), radius=40, fill=255)
+    pen.line(_points([(-1.4, -0.05), (1.4, -0.05)]), fill=255, width=45)
+    pen.ellipse(_points([(-0.22, 0.2), (0.22, 0.9)]), fill=0)
+
+
+def _carnival_mask(pen):
+    pen.polygon(_points(_mirrored([(0, -0.4), (1.3, -0.75), (1.05, 0.3), (0.5, 0.5), (0, 0.3)])), fill=255)
+    for side in (-1, 1):
+        pen.ellipse(_points([(0.5 * side - 0.27, -0.14), (0.5 * side + 0.27, 0.14)]), fill=0)
+
+
+def _bandages(pen):
+    pen.line(_points([(-1.2, -0.55), (1.2, -0.8)]), fill=255, width=55)
+    pen.line(_points([(-0.5, 0.45), (0.5, 0.4)]), fill=255, width=28)
+
+
+def _helmet(pen):
+    pen.chord(_points([(-1.5, -2.0), (1.5, 1.1)]), 180, 360, fill=255)
+    pen.line(_points([(0, 1.7), (0.6, 1.5), (1.15, 0.7), (1.25, -0.5)]), fill=255, width=22)
+    pen.line(_points([(0, 1.7), (-0.6, 1.5), (-1.15, 0.7), (-1.25, -0.5)]), fill=255, width=22)
+
+
+def _cap_and_mask(pen):
+    _cap(pen)
+    _surgical_mask(pen)
+
+
 def _plain(rng, y, x):
     return np.broadcast_to(rng.uniform(0, 255, 3), (*x.shape, 3))
 
@@ -80,6 +135,22 @@ def _skin(rng, y, x):
     return np.array([205, 155, 130]) * (0.85 + 0.15 * np.cos((y - x / 8)[..., None] / 4.2))
 
 
+def _mirror(rng, y, x):
+    sky, ground = rng.uniform(0, 255, (2, 3))
+    height = ((y[..., None] - 1.6 * _UNIT) / (0.8 * _UNIT)).clip(0, 1)
+    return sky + height * (ground - sky)
+
+
+def _valve(rng, y, x):
+    from_centre = np.hypot(x - 2 * _UNIT, y - 3.15 * _UNIT)[..., None]
+    return np.where(from_centre < 22, rng.uniform(0, 200, 3), 240 - 0.7 * from_centre)
+
+
+def _knit(rng, y, x):
+    stitches = np.cos((y + np.abs(x % 16 - 8)) / 2)[..., None]
+    return rng.uniform(30, 200, 3) * (1 + 0.25 * stitches)
+
+
 COVERINGS = {
     "aviators": (_aviators, _dark),
     "visor": (_visor, _plain),
@@ -89,6 +160,16 @@ COVERINGS = {
     "dotted bandana": (_bandana, _dots),
     "cap": (_cap, _plain),
     "hand": (_hand, _skin),
+    "mirrored shades": (_round_shades, _mirror),
+    "eye patch": (_eye_patch, _dark),
+    "respirator": (_respirator, _valve),
+    "balaclava": (_balaclava, _knit),
+    "phone": (_phone, _plain),
+    "ski goggles": (_ski_goggles, _mirror),
+    "carnival mask": (_carnival_mask, _dots),
+    "bandages": (_bandages, _pleats),
+    "helmet": (_helmet, _plain),
+    "cap and mask": (_cap_and_mask, _dark),
 }
 
 

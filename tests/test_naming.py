@@ -12,6 +12,7 @@ import coma_torch as coma
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.identification.calibration import ScoreCalibrator
 from coma_torch.identification.normalisation import Prior, fisher_z, z_scores
+from coma_torch.identification.painting import uncovered
 
 
 def changed(faces, change):
@@ -34,6 +35,20 @@ def in_sunglasses(image, eyes):
     return picture
 
 
+def in_eye_patch(image, eyes):
+    picture = Image.fromarray(image[0].numpy().copy())
+    x, y = eyes[1].tolist()
+    ImageDraw.Draw(picture).ellipse([x - 13, y - 11, x + 13, y + 13], fill=20)
+    ImageDraw.Draw(picture).line([x - 45, y - 32, x + 25, y + 6], fill=20, width=3)
+    return picture
+
+
+def in_hat_and_scarf(image, eyes):
+    picture = in_scarf(image, eyes)
+    ImageDraw.Draw(picture).rectangle([0, 0, 92, float(eyes[:, 1].mean()) - 10], fill=40)
+    return picture
+
+
 def blurred(image, _):
     return gaussian_blur(as_float(image, 1)[None], torch.tensor([4.5]), 12)[0]
 
@@ -48,7 +63,7 @@ def named_rightly(gallery, probes):
     return np.mean(np.array(gallery.identify(probes).identities) == probes.identities)
 
 
-@pytest.mark.parametrize("oddity", [in_scarf, in_sunglasses, blurred])
+@pytest.mark.parametrize("oddity", [in_scarf, in_sunglasses, in_eye_patch, in_hat_and_scarf, blurred])
 @pytest.mark.parametrize("people", [4, 16])
 def test_an_odd_entry_attracts_no_strangers_and_silences_nobody(oddity, people, orl, device):
     strangers = changed(orl.probe[orl.probe.labels(orl.people) >= 20][::2], oddity)
@@ -74,8 +89,9 @@ def test_a_covered_entry_still_names_its_person_by_what_shows(orl):
 
 def test_a_recognizer_that_ignores_the_covering_gets_the_photo_as_it_is(orl):
     upper_face = coma.Embedder(lambda crops: crops[:, 0, 30:58:2, 20:92:2].flatten(1) - 0.5)
-    notes = coma.Gallery(upper_face).add(changed(orl.gallery[:8], in_scarf)).notes
-    assert not any("covered" in note for note in notes)
+    faces = changed(orl.gallery[:8], in_scarf)
+    assert uncovered(faces, coma.Robust())[1].all()
+    assert uncovered(faces, upper_face)[1].sum() <= 1  # the generous mask may reach up into what it does see
 
 
 @pytest.mark.parametrize("network", [False, True])

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import coma_torch as coma
-from coma_torch.report import crops
+from coma_torch.report import crop_folder
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_stopped_call_is_finished_by_the_same_call(three, tmp_path, monkeypatc
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(crops, "_encoded_crops", stop_after_one)
+        patch.setattr(crop_folder, "_encoded_crops", stop_after_one)
         coma.save_crops(three, tmp_path)
     paths = coma.save_crops(three, tmp_path)
     assert sorted(tmp_path.iterdir()) == paths

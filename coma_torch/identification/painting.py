@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.alignment.base import CONFIDENT
 from coma_torch.data.faces import Faces
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.geometry.frames import eye_distance, invert, transform
@@ -26,6 +25,9 @@ from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.distributed import all_gather, shard
 
 _LEAST_COVERED = 0.06  # of the face. The smallest sunglasses of the inpainter's training cover 0.1.
+_PAINTED_LOGIT = -2.0  # a chance of 12%, by trial: a strip of covering that is left over names strangers
+_PAINTED_ZONE = 1.3  # times the face's ellipse
+_LEAST_FACE = 0.02  # of `net`'s confidence; a round number. A well covered face gets far less than a plain one.
 _HARMLESS_LIFT = 0.15  # 1.5 standard deviations of SFace's strangers. The decoy overstates a real one's lift.
 _PATCH_SIDE = 7  # eye distances, which hold every recognizer's crop
 _PATCH_EYE_DISTANCE = 72  # pixels at most, which is more than any named template has
@@ -71,13 +73,14 @@ def _find_covered(images: list[Tensor], marks: Tensor, device: torch.device) -> 
     inpainter = shared("inpainter", Inpainter, device)
     eyes = marks[:, :2]
     found = inpainter(warp(images, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, device=device))
-    masks = (found.logits.cpu() > 0) & face_zone(1.3)
-    covered_share = masks[:, 0, face_zone()].float().mean(1)
+    logits = found.logits.cpu()
+    covered_share = (logits[:, 0, face_zone()] > 0).float().mean(1)
+    masks = (logits > _PAINTED_LOGIT) & face_zone(_PAINTED_ZONE)
     rows = (covered_share > _LEAST_COVERED).nonzero()[:, 0]
     if not len(rows):
         return {}
     # On a picture that is no face at all, painting one would only lose the picture.
-    is_face = shipped_detector(device).aligner.align_from(select(images, rows), eyes[rows]).confidence >= CONFIDENT
+    is_face = shipped_detector(device).aligner.align_from(select(images, rows), eyes[rows]).confidence >= _LEAST_FACE
     mean_faces = inpainter.detailed(found.face[upload(rows, device)]).cpu()
     return {
         row: _versions(images[row], marks[row], masks[row], mean_face)

@@ -98,7 +98,7 @@ _CASCADE = Weights(
     "cascade.safetensors", "5698449fab7e9d91699c66605b91ecb29b94ac7819c335959ad3fce58b438636", _LFW_TERMS
 )
 _INPAINTER = Weights(
-    "inpainter.safetensors", "f0ac83f5b3f833d24899eb8438bd83e6a4940a284aecf05b027756d53c192480", _WEB_TERMS
+    "inpainter.safetensors", "8672c9ce5312c6945cf33df141b7466a8551fea86689acfbcfb1f6908b90036f", _WEB_TERMS
 )
 
 _ENTRIES = (

@@ -1,4 +1,4 @@
-"""Made coverings for aligned faces: sunglasses, scarves and masks, hats, and things held before the face.
+"""Made coverings for aligned faces: sunglasses, scarves, masks, hats, hoods, straps, and things held before the face.
 
 Each outline is a function that gives the depth inside it, which is negative outside. Lengths are in the face frame,
 where the eyes are at (-14, 0) and (14, 0) and y points down. All ranges are round numbers, not measurements.
@@ -18,13 +18,15 @@ from coma_torch.runtime.rng import Rng
 
 _SHIFT_SIGMA = 1.5  # of a covering from its usual place
 _TILT_SIGMA = 0.05  # of its slope
+_SHARE_WITH_TWO = 1 / 3  # such as a cap and a mask
+_STRAP_CHANCE = 0.35
 _DARK_LENS_CHANCE = 0.7
 _DARK_LENS_BRIGHTNESS = (0.05, 0.5)
 _LENS_OPACITY = (0.6, 1.3)  # clipped at 1, so that three lenses in seven are opaque
 
 
 class Coverings(NamedTuple):
-    """Their (N, 1, H, W) `mask` in 0..1, (N, 3, H, W) `pixels`, and (N, 1, 1, 1) `opacity`."""
+    """Their (N, 1, H, W) `mask` in 0..1, (N, 3, H, W) `pixels`, and (N, 1, H, W) `opacity`."""
 
     mask: Tensor
     pixels: Tensor
@@ -33,13 +35,25 @@ class Coverings(NamedTuple):
 
 def random_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) -> Coverings:
     """Coverings for crops in the template. Their textures come in part from (M, 1, H', W') uint8 clutter."""
+    first = _single_coverings(count, template, clutter, rng)
+    with_two = math.ceil(count * _SHARE_WITH_TWO)
+    second = _single_coverings(with_two, template, clutter, rng)
+    first.pixels[:with_two].lerp_(second.pixels, second.mask)
+    first.opacity[:with_two].lerp_(second.opacity, second.mask)
+    first.mask[:with_two].clamp_(min=second.mask)
+    return first
+
+
+def _single_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) -> Coverings:
     each = (count, 1, 1, 1)
     x, y = _jittered_grid(count, template, rng)
 
-    outlines = (_lenses, _lenses, _scarf, _scarf, _hat, _blob, _blob)  # by how often each is wanted
+    outlines = (_lenses, _lenses, _scarf, _scarf, _hat, _hood, _blob, _blob)  # by how often each is wanted
     depths = torch.stack([outline(x, y, rng) for outline in outlines])
     kind = rng.below(len(outlines), *each)
-    depth_px = _choose(depths, kind) * (template.eye_distance / EYE_DISTANCE)
+    depth = _choose(depths, kind)
+    depth = torch.where(rng.chance(_STRAP_CHANCE, *each), depth.maximum(_strap(x, y, rng)), depth)
+    depth_px = depth * (template.eye_distance / EYE_DISTANCE)
     mask = (depth_px + 0.5).clamp(0, 1)  # the edge is one pixel wide
 
     pixels = _cloth(x, y, clutter, rng)
@@ -47,7 +61,8 @@ def random_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) 
     is_dark = is_lens & rng.chance(_DARK_LENS_CHANCE, *each)
     pixels = torch.where(is_dark, pixels * rng.uniform(*_DARK_LENS_BRIGHTNESS, *each), pixels)
     lens_opacity = rng.uniform(*_LENS_OPACITY, *each).clamp(max=1)
-    return Coverings(mask, pixels, torch.where(is_lens, lens_opacity, 1))
+    opacity = torch.where(is_lens, lens_opacity, 1)
+    return Coverings(mask, pixels, opacity.expand_as(mask).clone())
 
 
 def _jittered_grid(count: int, template: Template, rng: Rng) -> tuple[Tensor, Tensor]:
@@ -113,6 +128,30 @@ def _hat(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
     half_width = rng.uniform(28, 55, *each)
     brim = brim_at_centre + curvature * x.square()
     return (brim - y).minimum(half_width - x.abs())
+
+
+def _hood(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """All of the head but one opening, from a slit for the eyes to most of the face."""
+    each = (len(x), 1, 1, 1)
+    head = _rounded_box(x, y - 5, rng.uniform(34, 60, *each), rng.uniform(52, 75, *each), rng)
+    top = rng.uniform(-18, -6, *each)
+    bottom = rng.log_uniform(6, 40, *each)
+    half_width = rng.uniform(21, 30, *each)
+    opening = _rounded_box(x, y - (top + bottom) / 2, half_width, (bottom - top) / 2, rng)
+    return head.minimum(-opening)
+
+
+def _strap(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """A thin straight band, through any point of the face."""
+    each = (len(x), 1, 1, 1)
+    across = x - rng.uniform(-28, 28, *each)
+    down = y - rng.uniform(-20, 35, *each)
+    angle = rng.uniform(0, math.pi, *each)
+    along = across * angle.cos() + down * angle.sin()
+    beside = down * angle.cos() - across * angle.sin()
+    half_length = rng.uniform(15, 60, *each)
+    half_width = rng.log_uniform(0.7, 3.5, *each)
+    return (half_width - beside.abs()).minimum(half_length - along.abs())
 
 
 def _blob(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
