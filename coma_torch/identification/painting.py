@@ -12,11 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from coma_torch.alignment.base import CONFIDENT
 from coma_torch.data.faces import Faces
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.geometry.frames import eye_distance, invert, transform
 from coma_torch.geometry.pixels import sample
-from coma_torch.geometry.warp import select, warp
+from coma_torch.geometry.warp import warp
 from coma_torch.identification.inpainter import DETAIL_TEMPLATE, TEMPLATE, Inpainter, face_zone
 from coma_torch.identification.normalisation import fisher_z
 from coma_torch.models.named import shared
@@ -80,7 +81,9 @@ def _find_covered(images: list[Tensor], marks: Tensor, device: torch.device) -> 
     if not len(rows):
         return {}
     # On a picture that is no face at all, painting one would only lose the picture.
-    is_face = shipped_detector(device).aligner.align_from(select(images, rows), eyes[rows]).confidence >= _LEAST_FACE
+    confidence = shipped_detector(device).aligner.align_from(images, eyes).confidence
+    among_faces = confidence.median() >= _LEAST_FACE
+    is_face = confidence[rows] >= (_LEAST_FACE if among_faces else CONFIDENT)
     mean_faces = inpainter.detailed(found.face[upload(rows, device)]).cpu()
     return {
         row: _versions(images[row], marks[row], masks[row], mean_face)
