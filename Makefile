@@ -19,7 +19,7 @@ lint: .venv/test.installed
 
 bench: .venv/bench.installed
 	@test -n "$(DATA)" || { echo "Give the folder of faces: make bench DATA=DIR"; exit 2; }
-	for name in sweep remedies aligners boosting detection naming copies untuned scale wide; do \
+	for name in sweep remedies aligners boosting detection networks naming copies untuned scale wide; do \
 		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py "$(DATA)" --device $(DEVICE) || exit 1; \
 	done
 	$(BIN)/python benchmarks/intervals.py

@@ -1,5 +1,9 @@
-"""The aligners beside dlib's 5-point predictor, under the distance protocol."""
+"""The aligners beside dlib's 5-point predictor and YuNet, under the distance protocol.
 
+SFace's and YuNet's files come from the folder in COMA_MODELS.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -14,6 +18,7 @@ from coma_torch.data.degradations.distance import WIDTHS
 from coma_torch.evaluation.aligners.result import debiased_errors
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import eye_error, eyes_from_boxes, offsets_between, transform
+from coma_torch.recognition.enrolment import enrol
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.holdout import is_held_out
 
@@ -47,7 +52,7 @@ def error(truth, found):
 
 def accuracy(options):
     """Eye error in % of the eye distance: without the median offset (raw, and the offset of mid-eyes in x and y)"""
-    methods = {"dlib": dlib} | {name: ours(name, options.device) for name in ("net", "mct", "none")}
+    methods = {"dlib": dlib} | {name: ours(name, options.device) for name in ("yunet", "net", "mct", "none")}
     if PAPER_MODEL.exists():
         methods["mct, the paper's recipe"] = ours(PAPER_MODEL, options.device)
     rows = []
@@ -65,6 +70,25 @@ def accuracy(options):
     table(["Set", "Aligner", *(f"{width} px" for width in WIDTHS)], rows)
 
 
+def recognition(options):
+    """SFace's rank-1 in % among 1,000 sharp LFW faces, by the marks on the probe"""
+    model = coma.load_recognizer("sface", options.device)
+    faces = coma.load_faces(options.data / "lfw_colour/thousand.csv")
+    entries = enrol(model, faces.gallery)[0]
+    own = faces.probe.labels(faces.gallery.people)
+    aligners = {name: coma.load_aligner(name, options.device) for name in ("net", "yunet")}
+    widths = (53, 28, 20, 13)
+    cells = {}
+    for width in widths:
+        scene = make_scene(faces.probe, width, 1, "simulated", None, seed=1).faces
+        found = {name: aligner.align(scene.images(), scene.boxes).marks.cpu() for name, aligner in aligners.items()}
+        marks = {"Five, given": scene.marks, "net's five": found["net"], "YuNet's five": found["yunet"]}
+        for name, each in marks.items():
+            nearest = (enrol(model, replace(scene, marks=each))[0] @ entries.T).argmax(1).cpu()
+            cells.setdefault(name, []).append(f"{100 * (nearest == own).float().mean():.1f}")
+    table(["Marks", *(f"{width} px" for width in widths)], [[name, *row] for name, row in cells.items()])
+
+
 def rough_starts(options):
     """Eye error in % on London at 53 px, by where the box comes from"""
     faces, rng = marked_sets(options.data)["London"][0], Rng(2)
@@ -75,7 +99,7 @@ def rough_starts(options):
 
     turned = []
     for image, eyes, angle in zip(
-        faces.images() * 10, faces.eyes.repeat(10, 1, 1), rng.uniform(-20, 20, 10 * len(faces)), strict=True
+        faces.images() * 10, faces.eyes.repeat(10, 1, 1), rng.uniform(-45, 45, 10 * len(faces)), strict=True
     ):
         matrix = cv2.getRotationMatrix2D(eyes.mean(0).tolist(), float(angle), 1)
         picture = cv2.warpAffine(peers.grey_arrays([image])[0], matrix, (450, 450), borderMode=cv2.BORDER_REPLICATE)
@@ -88,7 +112,7 @@ def rough_starts(options):
     cases = {
         "The protocol's boxes": (images, boxes, truth),
         "OpenCV's Haar boxes": ([images[i] for i in hit], haar, truth[hit]),
-        "Rolled by up to 20°": rolled,
+        "Rolled by up to 45°": rolled,
         "Off by up to 0.3, sized 0.7-1.6": (
             images,
             torch.cat([middle - size * torch.tensor([1 / 2, 1 / 3]), size], 1),
@@ -189,4 +213,4 @@ def search(options):
 
 
 if __name__ == "__main__":
-    run(__doc__, accuracy, rough_starts, speed, search)
+    run(__doc__, accuracy, recognition, rough_starts, speed, search)

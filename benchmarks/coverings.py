@@ -106,6 +106,63 @@ def _cap_and_mask(pen):
     _surgical_mask(pen)
 
 
+def _headset(pen):
+    pen.rounded_rectangle(_points([(-1.25, -0.75), (1.25, 0.55)]), radius=30, fill=255)
+    pen.line(_points([(0, -0.7), (0, -1.8)]), fill=255, width=35)
+
+
+def _cup(pen):
+    pen.polygon(_points([(-0.75, 0.72), (0.55, 0.62), (0.45, 2.3), (-0.5, 2.35)]), fill=255)
+    pen.arc(_points([(0.2, 1.0), (1.15, 1.9)]), -90, 90, fill=255, width=14)
+
+
+def _veil(pen):
+    pen.ellipse(_points([(-1.5, -1.9), (1.5, 2.9)]), fill=255)
+    pen.polygon(_points(_mirrored([(0, -0.3), (1.0, -0.28), (1.05, 0.1), (0.5, 0.3), (0, 0.2)])), fill=0)
+
+
+def _headband(pen):
+    pen.line(_points([(-1.25, -0.5), (-0.5, -0.72), (0.5, -0.72), (1.25, -0.5)]), fill=255, width=42, joint="curve")
+
+
+def _star_glasses(pen):
+    for side in (-1, 1):
+        corners = [(0.58 if i % 2 else 0.33) * np.exp(1j * np.pi * (i / 5 + 0.3)) for i in range(10)]
+        pen.polygon(_points((0.55 * side + z.real, z.imag) for z in corners), fill=255)
+
+
+def _false_beard(pen):
+    pen.polygon(_points(_mirrored([(0, 0.72), (0.5, 0.75), (1.1, 0.35), (1.15, 1.6), (0.5, 2.6), (0, 2.8)])), fill=255)
+    pen.ellipse(_points([(-0.3, 1.0), (0.3, 1.22)]), fill=0)
+
+
+def _newspaper(pen):
+    pen.polygon(_points([(-1.9, 0.75), (0.05, 0.5), (1.9, 0.3), (1.9, 2.9), (-1.9, 2.9)]), fill=255)
+
+
+def _half_mask(pen):
+    pen.polygon(_points([(0, -1.0), (0.9, -0.9), (1.15, 0.1), (0.85, 0.95), (0.2, 0.7), (-0.15, 0.55)]), fill=255)
+    pen.ellipse(_points([(0.27, -0.12), (0.75, 0.13)]), fill=0)
+
+
+def _text(rng, y, x):
+    is_ink = (rng.random((60, 80)) < 0.6)[y // 12, x // 6] & (y % 12 < 7)
+    return np.where(is_ink[..., None], np.full(3, 40), np.array([225, 220, 205]))
+
+
+def _fur(rng, y, x):
+    strands = rng.random((14, 140))[(y + 3 * (x % 7)) // 40, x // 3]
+    return rng.uniform(60, 230) * (0.6 + 0.5 * strands[..., None]) * np.array([1, 0.9, 0.75])
+
+
+def _glitter(rng, y, x):
+    return rng.uniform(80, 255, 3) * (0.5 + 0.6 * rng.random((64, 52, 1))[y // 8, x // 8])
+
+
+def _china(rng, y, x):
+    return rng.uniform(170, 250, 3) * (0.72 + 0.28 * np.cos((x[..., None] - 1.9 * _UNIT) / 45))
+
+
 def _plain(rng, y, x):
     return np.broadcast_to(rng.uniform(0, 255, 3), (*x.shape, 3))
 
@@ -171,6 +228,19 @@ COVERINGS = {
     "helmet": (_helmet, _plain),
     "cap and mask": (_cap_and_mask, _dark),
 }
+
+# These were drawn before the shipped inpainter was trained, and first scored after it and its mask were fixed.
+UNSEEN_COVERINGS = {
+    "headset": (_headset, _china),
+    "cup": (_cup, _china),
+    "veil": (_veil, _dark),
+    "headband": (_headband, _knit),
+    "star glasses": (_star_glasses, _glitter),
+    "false beard": (_false_beard, _fur),
+    "newspaper": (_newspaper, _text),
+    "half mask": (_half_mask, _china),
+}
+COVERINGS |= UNSEEN_COVERINGS
 
 
 def draw_covering(kind, seed):

@@ -4,15 +4,11 @@ SFace's file comes from the folder in COMA_MODELS.
 """
 
 import copy
-import os
 import zlib
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 import torch
 from coverings import COVERINGS, draw_covering, wearing
 from harness import run, table
@@ -30,18 +26,12 @@ STRANGERS = {4: 150, 20: 300, 50: 500, 300: 1000, 1000: 1000}  # at most, per ga
 
 def sface():
     """It remembers each crop, since the random galleries share their faces."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.disable_quant_qdq", "1")  # dequantise the weights once
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    model = onnx.load(next(Path(os.environ["COMA_MODELS"]).glob("face_recognition_sface*.onnx")))
-    del model.graph.input[1:]  # they are weights, or unused
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    network = coma.load_recognizer("sface").external
 
     @cache
     def embed_one(pixels):
         crop = np.frombuffer(pixels, np.uint8).reshape(1, 3, 112, 112)
-        return session.run(None, {"data": crop.astype(np.float32)})[0]
+        return network(torch.tensor(crop).float()).numpy()
 
     def embed(crops):
         return np.concatenate([embed_one(crop.tobytes()) for crop in crops.round().byte().cpu().numpy()])

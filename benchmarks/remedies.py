@@ -111,7 +111,9 @@ def networks(options):
         models["dlib's face network"] = coma.Embedder(dlib_embed, "150x150:46,46,102,46", value_range=(0, 255))
         rows = []
         for name, model in models.items():
-            result = coma.sweep(model, faces.gallery, faces.probe[:: 5 if "dlib" in name else 1], axes=axes)
+            result = coma.sweep(
+                model, faces.gallery, faces.probe[:: 5 if "dlib" in name else 1], axes=axes, scores=True
+            )
             row, drift = result.summary().iloc[0], result.drift()["drift"][0]
             rows.append([name, f"{100 * row['r0']:.1f}", f"{100 * row['r_star']:.1f}", f"{drift:.4f}"])
     table(["Model", "r0", "r*", "Drift"], rows)

@@ -9,8 +9,8 @@ import peers
 import remedies
 import torch
 from aligners import compiled_scan, marked_sets, ours, shots
-from detection import frames_with
 from harness import race, run, table
+from scenes import frames_with
 from sweep import SETTINGS, our_hits
 from workloads import manifest_of, resaved, workspace
 

@@ -13,8 +13,8 @@ from .data.readers.orl import load_orl as load_orl
 from .data.readers.pairs import Pairs as Pairs
 from .data.readers.pairs import load_pairs as load_pairs
 from .data.second_marks import match_marks as match_marks
-from .detection.detector import Detections as Detections
-from .detection.detector import Detector as Detector
+from .detection.base import Detections as Detections
+from .detection.base import Detector as Detector
 from .detection.loader import load_detector as load_detector
 from .detection.locate import Found as Found
 from .detection.locate import find_eyes as find_eyes

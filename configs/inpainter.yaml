@@ -3,7 +3,7 @@
 model: inpainter
 out: runs/inpainter
 set:
-  epochs: 16
-  steps: 500
+  epochs: 20
+  steps: 1000
   batch: 48
   learning_rate: 0.006

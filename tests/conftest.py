@@ -8,8 +8,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 from hypothesis import settings
@@ -18,6 +16,7 @@ from PIL import Image
 import coma_torch as coma
 from coma_torch.cli.main import main
 from coma_torch.detection.roles import with_marks
+from coma_torch.models.registry import REGISTRY
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
@@ -124,15 +123,15 @@ def cli(capsys, tmp_path, monkeypatch, device):
 
 
 @pytest.fixture(scope="session")
-def sface():
-    """OpenCV's SFace from the folder in COMA_MODELS, as a function of RGB crops in 0..255."""
-    files = sorted(Path(os.environ.get("COMA_MODELS", "no such folder")).glob("face_recognition_sface*.onnx"))
-    if not files:
-        pytest.skip("needs SFace in the folder that COMA_MODELS names")
-    model = onnx.load(files[0])
-    del model.graph.input[1:]  # they are weights, or unused
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda crops: np.concatenate([session.run(None, {"data": crop[None]})[0] for crop in crops.cpu().numpy()])
+def named_models():
+    """Skips unless the folder in COMA_MODELS holds SFace and YuNet, since no test downloads them."""
+    folder = Path(os.environ.get("COMA_MODELS") or "no such folder")
+    for name in ("sface", "yunet"):
+        if not any((folder / file).exists() for file in REGISTRY[name].hub_file.checksums):
+            pytest.skip("needs SFace and YuNet in the folder that COMA_MODELS names")
+
+
+@pytest.fixture(scope="session")
+def sface(named_models):
+    """OpenCV's SFace, as a function of RGB crops in 0..255."""
+    return coma.load_recognizer("sface").external

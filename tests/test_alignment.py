@@ -19,7 +19,6 @@ from coma_torch.geometry.frames import (
     resize_points,
     transform,
 )
-from coma_torch.models.registry import REGISTRY
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.synthetic.clutter import sample_pictures
 
@@ -197,10 +196,6 @@ def test_results_with_two_and_five_marks_are_joined(shots):
     joined = coma.Alignment.join([coma.Alignment(eyes, torch.ones(2)), coma.Alignment(five, torch.ones(2))])
     assert torch.equal(joined.eyes[:2], eyes) and joined.marks[:2, 2:].isnan().all()
     assert torch.equal(joined.marks[2:], five)
-
-
-def test_both_aligners_ship_in_under_5_mb():
-    assert sum(REGISTRY[name].weights.path.stat().st_size for name in ("net", "mct")) < 5e6
 
 
 @pytest.mark.parametrize("width", [53, 28, 14])

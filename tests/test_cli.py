@@ -185,7 +185,7 @@ def test_compare(options, cli, manifest):
         (["sweep", "FACES", "--recognizer", "fisher"], "Unknown recognizer"),
         (["sweep", "FACES", "--recognizer", "no_such_module:model"], "cannot be loaded"),
         (["sweep", "FACES", "--recognizer", "FACES"], "is damaged, or is not a coma_torch model"),
-        (["sweep", "FACES", "--recognizer", "model.pth"], "pickle"),
+        (["sweep", "FACES", "--recognizer", "model.ckpt"], "pickle"),
         (["sweep", "FACES", "--step", "0.001"], "limit"),
         (["sweep", "FACES", "--sigma", "2"], "truncate"),
         (["sweep", "FACES", "--config", "typo.yaml"], "unknown option 'sigmaa'"),

@@ -16,9 +16,11 @@ from coma_torch.recognition.chunks import faces_per_chunk
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.runtime.devices import download
 from coma_torch.runtime.rng import Rng
+from coma_torch.training.aligners.fine import FineTraining
 from coma_torch.training.aligners.mct import MctTraining
 from coma_torch.training.aligners.net import NetTraining
 from coma_torch.training.aligners.tiny import TinyTraining
+from coma_torch.training.proposer import ProposerTraining
 from coma_torch.training.synthetic.camera import Camera, face_tiles
 
 
@@ -91,10 +93,11 @@ def test_an_aligner_waits_once_a_pass(name, atol, as_batch, few):
     assert 1 < waits_of(coma.load_aligner(name), align, atol=atol) <= 3
 
 
-def test_the_detector_waits_once_a_stage(few):
-    detector, images = coma.load_detector(), few.images()[:24]
-    assert waits_of(detector, lambda d: d.propose(images).eyes) == detector.cascade.stages + 1  # and for the peaks
-    assert waits_of(detector, lambda d: d.detect(images).eyes) <= detector.cascade.stages + 8  # and each network's pass
+@pytest.mark.parametrize(("name", "stages"), [("proposer", 1), ("cascade", 4)])
+def test_the_detector_waits_once_a_stage(name, stages, few):
+    detector, images = coma.load_detector(name), few.images()[:24]
+    assert waits_of(detector, lambda d: d.propose(images).eyes) == stages + 1  # and for the peaks
+    assert waits_of(detector, lambda d: d.detect(images).eyes) <= stages + 8  # and each network's pass
 
 
 def test_marks_are_checked_on_the_device(few):
@@ -120,9 +123,12 @@ def test_naming_waits_once_a_chunk(unchecked):
     assert waits.total() == 1
 
 
-@pytest.mark.parametrize(("kind", "allowed"), [(NetTraining, 1), (TinyTraining, 0), (MctTraining, 0)])
+@pytest.mark.parametrize(
+    ("kind", "allowed"),
+    [(NetTraining, 1), (TinyTraining, 0), (FineTraining, 1), (ProposerTraining, 0), (MctTraining, 0)],
+)
 def test_a_training_step_waits_only_to_choose_its_false_faces(kind, allowed, few):
-    camera = Camera(*face_tiles(few.images(), few.eyes), torch.zeros(2, 1, 128, 128, dtype=torch.uint8))
+    camera = Camera(*face_tiles(few.images(), few.marks), torch.zeros(2, 1, 128, 128, dtype=torch.uint8))
     with simulation() as waits:
         module, rng = kind(camera, camera).to(DEVICE), Rng(0, DEVICE)
         module._negatives = torch.zeros(4, 1, 32, 32).to(DEVICE)

@@ -62,7 +62,7 @@ def test_flags_equal_their_python_forms(cli, manifest):
 
 @pytest.mark.parametrize("errors", [coma.Jitter(3), coma.Ring(3)])
 def test_every_mark_that_a_face_and_its_template_have_moves_alone(errors, four):
-    two = four.probe
+    two = replace(four.probe, marks=four.probe.eyes)
     five = with_five_marks(two)
     axis = coma.sampled_axis(errors, 20)
     eyes_only = coma.sampled_axis(errors, 20, marks=2)

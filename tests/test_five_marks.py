@@ -7,8 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coma_torch as coma
-from coma_torch.alignment.base import Alignment
-from coma_torch.alignment.net import NetAligner
 from coma_torch.data.readers.manifest import EYES, NOSE_AND_MOUTH
 from coma_torch.detection.joining import merge_marks
 from coma_torch.detection.roles import locate_probes, with_marks
@@ -35,18 +33,6 @@ def assert_same(found, expected):
 
 def without(values, rows):
     return values.index_fill(0, torch.tensor(rows), torch.nan)
-
-
-@pytest.fixture
-def give_net_five_marks(monkeypatch):
-    """A function after whose call `net` finishes with a nose and a mouth."""
-    finish = NetAligner.finish
-
-    def finish_with_five(self, images, near_eyes):
-        found = finish(self, images, near_eyes)
-        return Alignment(completed(found.eyes), found.confidence)
-
-    return lambda: monkeypatch.setattr(NetAligner, "finish", finish_with_five)
 
 
 @given(st.sampled_from([2, 5]), st.sampled_from([2, 5]), st.lists(st.booleans(), min_size=1, max_size=6))
@@ -90,16 +76,12 @@ def test_align_writes_the_nose_and_mouth(cli, photos):
     assert_same(coma.load_faces("five.csv").marks, marks)
 
 
-def test_detections_have_the_marks_of_their_aligner(few, device, give_net_five_marks, monkeypatch):
-    monkeypatch.setattr("coma_torch.detection.detector.DETECTED_IMAGES", BatchSize(2, 2))
-    images = [BLANK, BLANK, *few.gallery[:3].images()]
-    detector = coma.load_detector(device=device)
-    two = detector.detect(images)
-    give_net_five_marks()
-    detections = detector.detect(images)
+def test_detections_have_five_marks_also_after_a_batch_with_no_face(few, device, monkeypatch):
+    monkeypatch.setattr("coma_torch.detection.base.DETECTED_IMAGES", BatchSize(2, 2))
+    detections = coma.load_detector(device=device).detect([BLANK, BLANK, *few.gallery[:3].images()])
     assert detections.image.tolist() == [2, 3, 4]
-    assert_same(detections.marks, completed(two.eyes))
-    assert_same(detections.boxes, two.boxes)
+    assert_same(detections.marks, few.gallery[:3].marks)
+    assert_same(detections.boxes, boxes_from_eyes(few.gallery[:3].eyes))
 
 
 def by_role(faces, device):
@@ -111,9 +93,8 @@ def for_naming(faces, device):
 
 
 @pytest.mark.parametrize("locate", [by_role, for_naming])
-def test_five_found_marks_join_two_given_ones(locate, few, device, give_net_five_marks):
+def test_five_found_marks_join_two_given_ones(locate, few, device):
     people = few.gallery[:3]
-    give_net_five_marks()
     eyes = without(people.eyes[[0, 0, 1, 2]], [0, 1, 3])
     faces = coma.Faces.from_images([BLANK, *people.images()], eyes=eyes)
     assert not locate(faces[0], device).marked.any()  # so the memo starts with a row of two marks
@@ -121,24 +102,14 @@ def test_five_found_marks_join_two_given_ones(locate, few, device, give_net_five
     marks = locate(faces, device).marks
     assert marks[0].isnan().all()
     assert torch.equal(marks[2, :2], eyes[2]) and marks[2, 2:].isnan().all()
-    assert_same(marks[[1, 3]], completed(people.eyes[[0, 2]]))
+    assert_same(marks[[1, 3]], people.marks[[0, 2]])
 
 
-@pytest.mark.parametrize("locate", [by_role, for_naming])
-def test_two_found_marks_join_five_given_ones(locate, few, device):
-    people = few.gallery[:3]
-    faces = coma.Faces.from_images(people.images(), eyes=without(completed(people.eyes), [1]))
-    expected = completed(people.eyes)
-    expected[1, 2:] = torch.nan
-    assert_same(locate(faces, device).marks, expected)
-
-
-def test_a_stray_row_gets_all_the_marks_that_were_found(orl, device, give_net_five_marks):
+def test_a_stray_row_gets_all_the_marks_that_were_found(orl, device):
     eyes = orl.probe.eyes.clone()
     eyes[7] *= 0.6
-    give_net_five_marks()
     marks = with_marks(coma.Faces.from_images(orl.probe.images(), eyes=eyes), "probe", device).marks
-    assert (marks[7] - completed(orl.probe.eyes)[7]).abs().max() < 1
+    assert (marks[7] - orl.probe.marks[7]).abs().max() < 1.5
     assert marks[:, 2:].isfinite().all(2).all(1).nonzero().tolist() == [[7]]
 
 

@@ -13,9 +13,9 @@ from simulated import DEVICE, simulation
 from test_storage import patterns
 
 import coma_torch as coma
-from coma_torch.alignment.net import Regressor
+from coma_torch.alignment.regressor import Regressor
 from coma_torch.data.readers.orl import TYPICAL_EYES
-from coma_torch.detection.detector import Detector
+from coma_torch.detection.base import Detector
 from coma_torch.detection.roles import with_marks
 from coma_torch.evaluation.aligners.scenes import make_scene
 from coma_torch.geometry.frames import boxes_from_eyes, eye_error, offsets_between
@@ -145,7 +145,9 @@ def test_each_face_is_looked_at_once(few, device, monkeypatch):
     assert looks == [10, 10]
 
     searched = []
-    monkeypatch.setattr(Detector, "detect", lambda self, images: searched.append(len(images)) or detect(self, images))
+    monkeypatch.setattr(
+        Detector, "detect", lambda self, images, turns: searched.append(len(images)) or detect(self, images)
+    )
     unmarked = rebuilt(few[:4])
     listed = [0, 1, 0, 2, 1]
     assert errors(few.eyes[listed], coma.find_eyes(unmarked[listed]).faces.eyes).max() < 0.01

@@ -63,10 +63,7 @@ def named_rightly(gallery, probes):
     return np.mean(np.array(gallery.identify(probes).identities) == probes.identities)
 
 
-EYE_PATCH = pytest.param(in_eye_patch, marks=pytest.mark.xfail(reason="it still attracts strangers", strict=True))
-
-
-@pytest.mark.parametrize("oddity", [in_scarf, in_sunglasses, EYE_PATCH, in_hat_and_scarf, blurred])
+@pytest.mark.parametrize("oddity", [in_scarf, in_sunglasses, in_eye_patch, in_hat_and_scarf, blurred])
 @pytest.mark.parametrize("people", [4, 16])
 def test_an_odd_entry_attracts_no_strangers_and_silences_nobody(oddity, people, orl, device):
     strangers = changed(orl.probe[orl.probe.labels(orl.people) >= 20][::2], oddity)
@@ -92,9 +89,10 @@ def test_a_covered_entry_still_names_its_person_by_what_shows(orl):
 
 def test_a_recognizer_that_ignores_the_covering_gets_the_photo_as_it_is(orl):
     upper_face = coma.Embedder(lambda crops: crops[:, 0, 30:58:2, 20:92:2].flatten(1) - 0.5)
-    faces = changed(orl.gallery[:8], in_scarf)
+    without_glasses = orl.gallery[[0, 2, 4, 7, 8, 9, 11, 14]]
+    faces = changed(without_glasses, in_scarf)
     assert uncovered(faces, coma.Robust())[1].all()
-    assert uncovered(faces, upper_face)[1].sum() <= 1  # the generous mask may reach up into what it does see
+    assert not uncovered(faces, upper_face)[1].any()
 
 
 @pytest.mark.parametrize("network", [False, True])

@@ -213,11 +213,11 @@ def test_colour_order_value_range_and_fixed_batches():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (nn.Sequential(nn.Flatten(), nn.Linear(99, 4)), r"failed on a batch of shape \(12, 3, 112, 112\)"),
-        (lambda x: x, r"returned the shape \(12, 3, 112, 112\)"),
+        (nn.Sequential(nn.Flatten(), nn.Linear(99, 4)), r"failed on a batch of shape \(\d+, 3, 112, 112\)"),
+        (lambda x: x, r"returned the shape \(\d+, 3, 112, 112\)"),
         (lambda x: x.flatten(1)[:1], r"returned the shape \(1, "),
         (lambda x: x.flatten(1) * torch.nan, "NaN"),
-        (lambda x: {"embedding": x}, "returned a dict"),
+        (lambda x: {"embedding": "text"}, "returned a str"),
         (lambda x: [[0.0, 1.0]], "returned a list"),
     ],
 )

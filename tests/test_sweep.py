@@ -252,7 +252,7 @@ def test_measured_errors_of_the_nose_and_mouth_reach_the_crops(five, pooled):
 
 def test_axes_of_five_marks_and_of_two_share_a_sweep(five, pooled, tmp_path):
     def swept(*axes, **options):
-        return coma.sweep(pooled, five.gallery, five.probe[::3], axes=axes, **options)
+        return coma.sweep(pooled, five.gallery, five.probe[::3], axes=axes, scores=True, **options)
 
     errors = coma.Measured(coma.Jitter(4).sample(6, torch.Generator().manual_seed(0), marks=5))
     all_marks = coma.sampled_axis(errors, 6)

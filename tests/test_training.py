@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,8 @@ from coma_torch.training.synthetic.poses import PoseNoise
 SMALL = {
     "net": {"epochs": 2, "steps": 4, "batch": 16},
     "net-tiny": {"epochs": 2, "mining_shots": 1},
+    "net-fine": {"epochs": 2, "steps": 3, "batch": 16},
+    "proposer": {"epochs": 2, "steps": 40, "batch": 1, "learning_rate": 0.03},
     "mct": {"positives": 500, "negatives": 1500, "rounds": 64, "tuning_epochs": 1, "steps": 12, "learning_rate": 0.1},
     "cascade": {"stages": 2, "positives": 600, "negatives": 1500, "rounds": 48, "mining_shots": 6},
 }
@@ -68,6 +71,13 @@ def test_the_tiny_regressor_learns(cli, manifest, unseen):
     assert error_left(net.tiny.refine, unseen, 13, 0.08) < 0.75  # alone, since the shipped coarse one would hide it
 
 
+def test_the_last_stage_changes_only_the_fine_regressor(cli, manifest, unseen):
+    before = coma.load_aligner("net").state_dict()
+    net = coma.load_aligner(trained(cli, manifest, "net-fine"))
+    changed = {name.split(".")[0] for name, tensor in net.state_dict().items() if not torch.equal(tensor, before[name])}
+    assert changed == {"fine"} and error_left(net.fine.refine, unseen, 53, 0.08) < 0.4
+
+
 def test_mct_learns_by_boosting_and_more_by_tuning(cli, manifest, unseen):
     train(cli, manifest, "mct", "boosted", tuning_epochs=0)
     boosted = error_left(coma.load_aligner("boosted/model.safetensors").align_from, unseen, 28, 0.1)
@@ -82,6 +92,24 @@ def test_the_cascade_learns_where_faces_are(cli, manifest, unseen):
     assert (torch.stack(surest) < 0.3).float().mean() > 0.8
     passing = pd.read_csv(next(Path("run").rglob("metrics.csv")))["others_passing"].dropna().tolist()
     assert passing[1] < passing[0] < 0.1
+
+
+def test_the_proposer_learns_where_faces_are(cli, manifest, unseen):
+    proposer = coma.load_detector(trained(cli, manifest, "proposer")).scanner
+    frames = torch.full((len(unseen), 1, 96, 96), 0.3)
+    frames[..., 50:78, 20:43] = torch.nn.functional.avg_pool2d(torch.stack(unseen.images()) / 255, 4)
+    row, column = torch.unravel_index(proposer(frames).logits.flatten(1).argmax(1), (12, 12))
+    assert ((abs(row - 7.7) < 1.5) & (abs(column - 3.5) < 1.5)).float().mean() > 0.7
+
+
+def test_lists_with_two_and_five_marks_train_together(cli, manifest, unseen):
+    faces = coma.load_faces(manifest)
+    coma.write_manifest("eyes.csv", replace(faces, marks=faces.eyes))
+    train(cli, "eyes.csv", "net", "eyes", epochs=1)
+    train(cli, "eyes.csv", "net", "both", "--more-faces", manifest)
+    for run, count in (("eyes", 2), ("both", 5)):
+        marks = coma.load_aligner(f"{run}/model.safetensors").align_from(unseen.images(), unseen.eyes).marks
+        assert marks.shape[1] == count and marks.isfinite().all()
 
 
 def test_a_stopped_training_resumes_to_the_same_weights(cli, manifest, monkeypatch, device):

@@ -20,6 +20,8 @@ from coma_torch.runtime.limits import MAX_COORDINATE
 CONFIDENT = 0.5
 """A fit with less confidence than this is a bad fit, or no face: the odds are then against it."""
 
+NO_FACE = 0.02
+"""Below this confidence `net` sees no face at all, not even a well covered one. A round number."""
 
 Boxes = Tensor | np.ndarray | Iterable[Iterable[float]] | Iterable[float]
 
@@ -105,7 +107,8 @@ class Aligner(Model):
         boxes = _checked_boxes(boxes, len(images))
         if self.sure_from:
             reading = read_boxes(self.align_from, self.sure_from, images, boxes)
-            refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
+            if reading.convention.any():
+                refuse_other_conventions(reading.convention, [f"Box {i}" for i in range(len(boxes))])
             found = Alignment(reading.marks, reading.confidence)
         else:
             found = self.align_from(images, eyes_from_boxes(boxes))
@@ -142,9 +145,10 @@ def _checked_boxes(boxes: Boxes, image_count: int) -> Tensor:
         table.shape == (image_count, 4),
         f"{image_count} images need boxes of shape ({image_count}, 4), not {tuple(table.shape)}.",
     )
-    finite = (table.abs() < MAX_COORDINATE).all(1)
-    has_area = (table[:, 2:] >= 1).all(1)
-    bad_rows = (~(finite & has_area)).nonzero()[:, 0].tolist()
+    numbers = table.numpy()
+    finite = (abs(numbers) < MAX_COORDINATE).all(1)
+    has_area = (numbers[:, 2:] >= 1).all(1)
+    bad_rows = np.flatnonzero(~(finite & has_area)).tolist()
     rule = "A box is a finite (x, y, w, h) in pixels, with w and h of 1 or more."
     refuse([f"Box {row} is {table[row].tolist()}. {rule}" for row in bad_rows])
     return table

@@ -21,9 +21,9 @@ def load_aligner(
     """Open an aligner.
 
     Args:
-        name: "net", "mct", "mct-exhaustive", "haar", "edge" or "none", a saved file, "module:object", an `Aligner`,
-            or your own function. That takes a list of (C, H, W) images and (N, 4) boxes, and returns (N, 2, 2) or
-            (N, 5, 2) marks, or a tuple of marks and (N,) confidence. NaN eyes say that it missed a face.
+        name: "net", "mct", "mct-exhaustive", "yunet", "haar", "edge" or "none", a saved file, "module:object", an
+            `Aligner`, or your own function. That takes a list of (C, H, W) images and (N, 4) boxes, and returns
+            (N, 2, 2) or (N, 5, 2) marks, or a tuple of marks and (N,) confidence. NaN eyes say that it missed a face.
         device: Where it runs. By default it stays where it is, which for a name or a file is the CPU.
 
     Returns:
@@ -40,7 +40,7 @@ def load_aligner(
     elif callable(name):
         aligner = FunctionAligner(name)
     elif entry := registry.find(str(name), "aligner"):
-        aligner = build(entry.name, Aligner)
+        aligner = build(entry, Aligner)
     elif as_path(name).exists():
         aligner = read_model(name, Aligner)
     elif names_object(str(name)):

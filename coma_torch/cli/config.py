@@ -103,9 +103,10 @@ def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
     content = _load_yaml(path) or {}
     require(isinstance(content, dict), f"{path} must hold lines of the form option: value.")
     actions = {action.dest: action for action in command._actions if action.dest not in ("help", "config")}
+    spellings = {option_name(flag[2:]): key for key in actions for flag in _own_flags(actions[key])}
     values = {}
     for written, value in content.items():
-        key = option_name(written)
+        key = spellings.get(option_name(written), option_name(written))
         require(
             key in actions or key == "versions",
             f"{path}: unknown option {written!r}. `{command.prog} --help` lists them.",
@@ -116,6 +117,11 @@ def _read(path: Path, command: ArgumentParser) -> dict[str, Any]:
             except (ValueError, TypeError, KeyError, AttributeError):
                 raise InputError(f"{path}: {reprlib.repr(value)} is not a valid value for {written}.") from None
     return values
+
+
+def _own_flags(action: Action) -> Sequence[str]:
+    """The flags that set an option. A switch's second flag clears it."""
+    return () if isinstance(action, argparse.BooleanOptionalAction) else action.option_strings
 
 
 def _convert(action: Action, value: Any) -> Any:

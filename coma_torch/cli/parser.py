@@ -10,10 +10,11 @@ from coma_torch.runtime.errors import require
 
 _FACES = "a manifest or another list of faces, a folder with a sub-folder per person, a folder of images, or one image"
 _RECOGNIZER = (
-    f"{', '.join(names('recognizer'))}, a saved, .onnx or .pt2 file, or module:object; "
+    f"{', '.join(names('recognizer'))}, a saved, ONNX, torch.export or TorchScript file, or module:object; "
     f"add one of +{', +'.join(names('remedy'))} for a remedy"
 )
 _ALIGNER = f"{', '.join(names('aligner'))}, a saved file, or module:object"
+_DETECTOR = f"{', '.join(names('detector'))}, a saved file, or module:object (default: proposer)"
 
 SWEPT_BY_DEFAULT = ("fisherface", "e-fisherface")
 
@@ -55,13 +56,18 @@ def _faces(parser: ArgumentParser) -> None:
 
 def _recognizer_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("recognizer options")
-    group.add_argument("--template", help="shan, ban, arcface, csu, or WIDTHxHEIGHT:X,Y,X,Y")
+    group.add_argument("--template", help="shan, ban, arcface, insightface, csu, or WIDTHxHEIGHT:X,Y,X,Y")
     group.add_argument("--components", type=int, metavar="N", help="of PCA")
     group.add_argument("--equalise", action=BooleanOptionalAction, help="equalise histograms inside the mask")
     group.add_argument("--preset", help="a network's input: arcface is InsightFace's 112x112 RGB in -1..1")
     group.add_argument("--colour", help="a network's channels: rgb (default), bgr or grey")
     group.add_argument(
-        "--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="a network's (default: 0 1)"
+        "--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="a network's (default: found by trial)"
+    )
+    group.add_argument(
+        "--check-input",
+        action=BooleanOptionalAction,
+        help="stop if another value range is clearly better (default: on)",
     )
     group.add_argument("--batch-size", type=int, metavar="N", help="crops per call of a network")
     _path(group, "--embedder", metavar="NAME", help="your network, for a saved file that was built on it")
@@ -104,7 +110,7 @@ def _sweep(parser: ArgumentParser) -> None:
     )
     _path(group, "--pairs", metavar="FILE", help="verify LFW-style pairs, and use no gallery")
     group.add_argument(
-        "--scores", action=BooleanOptionalAction, help="keep ranks, scores and drift (default: for networks)"
+        "--scores", action=BooleanOptionalAction, help="score every crop, and keep ranks, scores and drift"
     )
     _switch(group, "--budget", "find the eye errors that cost 1 and 5 points")
     group.add_argument("--widths", type=float, nargs="+", metavar="PX", help="cross the budget with these face widths")
@@ -132,7 +138,7 @@ def _detection(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--smallest", type=float, metavar="PX", help="the least face width (default: 13, more in large photos)"
     )
-    _path(parser, "--cascade", metavar="FILE", help="a cascade from coma train")
+    parser.add_argument("--detector", "--cascade", type=expanduser, metavar="NAME", help=_DETECTOR)
 
 
 def _identify(parser: ArgumentParser) -> None:
@@ -176,6 +182,8 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--boxes", choices=["simulated", "detector", "given"], default="simulated", help="default: simulated"
     )
+    parser.add_argument("--far", type=float, metavar="RATE", help="also report verification at this false-accept rate")
+    _path(parser, "--detector", metavar="NAME", help=f"for --boxes detector: {_DETECTOR}")
     parser.add_argument("--draws", type=int, default=3, metavar="N", help="of noise and boxes per probe (default: 3)")
     _report_options(parser, "a new coma-compare folder")
     _recognizer_options(parser)
@@ -183,9 +191,9 @@ def _compare(parser: ArgumentParser) -> None:
 
 def _train(parser: ArgumentParser) -> None:
     _faces(parser)
-    parser.add_argument(
-        "--model", choices=["net", "net-tiny", "mct", "cascade", "gabor", "inpainter"], help="what to train"
-    )
+    _path(parser, "--more-faces", action="append", metavar="FACES", help="another list or folder to train on too")
+    models = ["net", "net-tiny", "net-fine", "proposer", "mct", "cascade", "gabor", "inpainter"]
+    parser.add_argument("--model", choices=models, help="what to train")
     _path(parser, "--out", metavar="DIR", help="for the model, logs and checkpoints; an unfinished run is resumed")
     parser.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="one of the model's options, such as epochs=4"

@@ -56,6 +56,8 @@ def _unused(args: Namespace) -> Iterator[Unused]:
         yield Unused("far", "with --threshold")
     if args.command == "compare" and args.as_they_are:
         yield Unused("widths", "with --as-they-are")
+    if args.command == "compare" and args.boxes != "detector":
+        yield Unused("detector", "without --boxes detector")
     if args.command == "align" and not args.crops:
         yield Unused("template", "without --crops", misleads=False)
     if args.command == "train" and args.model == "gabor":
@@ -91,7 +93,7 @@ def _taken_by(name: str, embedder: str | None) -> tuple[str, ...]:
     name, _ = registry.split_remedies(name)
     if entry := registry.find(name, "recognizer"):
         return entry.options
-    if names_object(name) or name.lower().endswith((".onnx", ".pt2")):
+    if names_object(name) or name.lower().endswith(registry.NETWORK_SUFFIXES):
         return NETWORK_OPTIONS
     if os.path.exists(name):
         return ("embedder", *NETWORK_OPTIONS) if embedder else ()

@@ -8,7 +8,7 @@ from torch import Tensor
 from coma_torch.data.pixels.arrays import ImagesLike, as_images
 from coma_torch.geometry.frames import MARK_SHAPES, eye_distance
 from coma_torch.geometry.templates import Template, as_template
-from coma_torch.geometry.warp import Images, warp
+from coma_torch.geometry.warp import Images, blacken_border, warp
 from coma_torch.runtime.errors import InputError, refuse, require
 from coma_torch.runtime.limits import MAX_COORDINATE
 
@@ -22,7 +22,8 @@ def crop(
     """Align one face from each image to a template.
 
     These are the crops that recognizers see and that `coma align --crops` writes. A crop that shrinks its image is
-    anti-aliased, and past the image's edge the border repeats. Gradients flow to float images and to the marks.
+    anti-aliased, and past the image's edge the border repeats or, under "insightface", is black. Gradients flow to
+    float images and to the marks.
 
     Args:
         images: One image, (N, C, H, W), or a list of (C, H, W) tensors, (H, W, C) RGB arrays, Pillow images or paths,
@@ -53,6 +54,8 @@ def crop(
     if channels is None:
         channels = _most_channels(tensors)
     crops = warp(tensors, image_from_crop, template.size, channels, device=_device_of(tensors))
+    if template.black_border:
+        crops = blacken_border(crops, tensors, image_from_crop)
     crops.detach().clamp_(0, 1)  # detached, so that a white pixel which rounding took past 1 keeps its gradient
     return crops
 

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.pixels.store import Facts, Source
-from coma_torch.geometry.frames import eye_distance
+from coma_torch.geometry.frames import UPRIGHT_DEG, eye_distance, roll_deg, to_face
 from coma_torch.runtime.errors import InputError
 from coma_torch.runtime.limits import MAX_COORDINATE
 
 # These are round numbers that lie between real marks and the usual mistakes.
-_MAX_ROLL_DEG = 60.0  # marks in (y, x) order show about 90, and swapped eyes about 180
 _MIN_EYE_DISTANCE_PX = 2
 _MAX_CUT_OFF = 0.25  # how far an eye may lie outside its image, in eye distances
 
@@ -38,7 +37,9 @@ def _checks(marks: Tensor, boxes: Tensor) -> Iterator[tuple[Tensor, str]]:
     """Each check's (N,) bad rows and its message, with the more telling of two causes first."""
     eyes = marks[:, :2]
     across, down = (eyes[:, 1] - eyes[:, 0]).unbind(1)
-    roll_deg = torch.rad2deg(torch.atan2(down, across)).abs()
+    # Marks in (y, x) order show a roll of about 90°, and swapped eyes one of 180°. Both mirror the face, so
+    # five marks can tell them from a photo that is turned.
+    roll = roll_deg(eyes).abs().masked_fill(_has_mouth_below_eyes(marks), 0)
 
     yield _is_partial(eyes), "the eyes are {eyes}. Give all four as finite numbers, or leave them all empty."
     yield _is_partial(marks[:, 2:]), "give the nose and both mouth corners, or leave them all empty."
@@ -52,14 +53,22 @@ def _checks(marks: Tensor, boxes: Tensor) -> Iterator[tuple[Tensor, str]]:
     too_close = torch.hypot(across, down) < _MIN_EYE_DISTANCE_PX
     yield too_close, f"the eyes at {{eyes}} are less than {_MIN_EYE_DISTANCE_PX} pixels apart."
 
-    swapped = roll_deg > 180 - _MAX_ROLL_DEG
+    swapped = roll > 180 - UPRIGHT_DEG
     yield swapped, "the eyes at {eyes} are swapped. The left eye is the one on the image's left, not the subject's."
 
-    transposed = roll_deg > _MAX_ROLL_DEG
+    transposed = roll > UPRIGHT_DEG
     yield transposed, "the eyes at {eyes} lie one above the other. Give (x, y), not (y, x), after any EXIF rotation."
 
     bad_box = _is_partial(boxes) | (boxes[:, 2:] <= 1).any(1)
     yield bad_box, "the box is {box}. Give x, y, width and height in pixels, or leave them all empty."
+
+
+def _has_mouth_below_eyes(marks: Tensor) -> Tensor:
+    """(N,) whether a row has five marks in the order of a face, however that is turned."""
+    if marks.shape[1] == 2:
+        return torch.zeros(len(marks), dtype=torch.bool)
+    left, right = to_face(marks[:, 3:], marks[:, :2]).unbind(1)
+    return (left[:, 0] < right[:, 0]) & (left[:, 1] > 0) & (right[:, 1] > 0)
 
 
 def _is_partial(values: Tensor) -> Tensor:

@@ -1,12 +1,10 @@
 """The four-stage 16x16 census cascade (Ban et al., III.2), merged by a face certainty map (Jun and Kim, 2007)."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
+from coma_torch.detection.candidates import Candidates, Scanner
 from coma_torch.detection.pyramid import STRIDE, WINDOW, pyramid
-from coma_torch.models.base import Model
 from coma_torch.ops.census import CODES, census_codes
 from coma_torch.ops.lut import SlidingTables, window_scores
 from coma_torch.runtime.devices import download, upload
@@ -18,21 +16,13 @@ _MARGIN_FLOOR = 1e-3  # any small number, so that a window that passes with no m
 _CENTRE = 4  # of a flattened 3x3 neighbourhood
 
 
-class Candidates(NamedTuple):
-    """Possible faces, on the host: the (M,) frame of each, its (M, 2, 2) rough eyes and its (M,) certainty."""
-
-    frame: Tensor
-    eyes: Tensor
-    certainty: Tensor
-
-
 def windows_at(codes: Tensor, where: Tensor) -> Tensor:
     """(M, 14, 14) the codes of the windows at (M, 3) places (frame, row, column) of (N, H, W) codes."""
     windows = codes.unfold(1, SIDE, STRIDE).unfold(2, SIDE, STRIDE)
     return windows[where.unbind(1)]
 
 
-class Cascade(Model):
+class Cascade(Scanner):
     """A window passes a stage when its score is at most the stage's threshold (Ban et al., H <= T).
 
     Attributes:

@@ -8,23 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coma_torch.alignment.base import Aligner
+from coma_torch.alignment.base import NO_FACE, Aligner
 from coma_torch.alignment.box_conventions import CORNERS, FEWEST_TO_STOP, refuse_other_conventions
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.faces import Faces
-from coma_torch.detection.detector import Detector
-from coma_torch.detection.fits import Fits, fit_by_detection, fit_from_boxes, fit_from_checked_boxes
+from coma_torch.detection.base import Detector
+from coma_torch.detection.fits import Fits, fit_by_detection, fit_from_checked_boxes, fit_from_eyes, starts
 from coma_torch.detection.joining import concatenate, take
-from coma_torch.detection.loader import shipped_detector
+from coma_torch.detection.loader import DetectorLike, load_detector, shipped_detector
 from coma_torch.detection.memo import FaceKey, face_keys
 from coma_torch.detection.notes import noting_rows
 from coma_torch.detection.streaming import map_chunks
-from coma_torch.geometry.frames import boxes_from_eyes
+from coma_torch.geometry.frames import UPRIGHT_DEG, boxes_from_eyes, roll_deg
 from coma_torch.geometry.warp import Images, select
 from coma_torch.runtime.files import PathLike
-
-# A box with a lower confidence holds no face. From here up to CONFIDENT it is a doubtful fit. A round number.
-_NO_FACE = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def find_eyes(
     faces: Faces,
     aligner: Aligner | PathLike | Callable[..., Any] = "net",
     *,
-    detector: Detector | None = None,
+    detector: DetectorLike | None = None,
     every_face: bool = False,
     keep_all: bool = False,
     progress: bool = False,
@@ -61,7 +58,7 @@ def find_eyes(
     Args:
         faces: The rows to align. Rows with the same image, eyes and box are aligned once.
         aligner: An aligner, or anything else that `load_aligner` takes.
-        detector: For the rows with no box and no eyes. By default the shipped one.
+        detector: For the rows with no box and no eyes: anything that `load_detector` takes.
         every_face: Give a row to each detected face, not only to the subject of each image.
         keep_all: Take every box as it is, and keep the marks from one that seems to hold no face.
         progress: Show a progress bar.
@@ -87,13 +84,14 @@ def find_eyes(
     aligner = load_aligner(aligner, device)
     if not len(faces):
         return _nothing_found(faces)
+    opened = None
     if faces.rough_boxes().isnan().any():
-        detector = _detector_to_use(detector, aligner, device)
-        if aligner.origin and aligner.origin == detector.aligner.origin:
-            aligner = detector.aligner  # the same weights, so its detections need no second fit
+        opened = shipped_detector(aligner.device) if detector is None else load_detector(detector, device)
+        if aligner.origin and opened.aligner and aligner.origin == opened.aligner.origin:
+            aligner = opened.aligner  # the same weights, so its detections need no second fit
 
     first_rows, face_of_row = _distinct_faces(faces)
-    locator = _Locator(faces[first_rows], aligner, detector, every_face, keep_all)
+    locator = _Locator(faces[first_rows], aligner, opened, every_face, keep_all)
     fits = _repeat_for_rows(locator.fit(progress), face_of_row)
 
     implied_boxes = boxes_from_eyes(fits.marks[:, :2])
@@ -121,7 +119,8 @@ class _Locator:
         self.keep_all = keep_all
         self.rough_boxes = faces.rough_boxes()
 
-        has_box = ~faces.boxes[:, 0].isnan()
+        is_turned = roll_deg(faces.eyes).abs() > UPRIGHT_DEG  # so that its box cannot be checked
+        has_box = ~faces.boxes[:, 0].isnan() & ~is_turned
         self.to_check = torch.zeros_like(has_box) if keep_all else has_box
         self.to_detect = self.rough_boxes[:, 0].isnan()
         self.to_trust = ~self.to_check & ~self.to_detect
@@ -131,7 +130,7 @@ class _Locator:
         fits = map_chunks(self._fit_chunk, self.faces, self.aligner.device, progress)
         self._refuse_misread_boxes(fits)
         if self.aligner.judges_faces and not self.keep_all:
-            fits.marks[fits.confidence < _NO_FACE] = torch.nan
+            fits.marks[fits.confidence < NO_FACE] = torch.nan
         return fits
 
     def _fit_chunk(self, images: list[Tensor], chunk: slice) -> Fits:
@@ -153,7 +152,7 @@ class _Locator:
         return fit_from_checked_boxes(self.aligner, images, self.rough_boxes[rows])
 
     def _from_trusted_boxes(self, images: Images, rows: Tensor) -> Fits:
-        fits = fit_from_boxes(self.aligner, images, self.rough_boxes[rows])
+        fits = fit_from_eyes(self.aligner, images, starts(self.rough_boxes[rows], self.faces.eyes[rows]))
         return fits._replace(boxes=self.faces.boxes[rows])
 
     def _by_detection(self, images: Images, rows: Tensor) -> Fits:
@@ -171,12 +170,6 @@ def _nothing_found(faces: Faces) -> Found:
     row = torch.empty(0, dtype=torch.long)
     crowded = torch.empty(0, dtype=torch.bool)
     return Found(faces, confidence=torch.empty(0), row=row, crowded=crowded)
-
-
-def _detector_to_use(detector: Detector | None, aligner: Aligner, device: torch.device | str | None) -> Detector:
-    if detector is None:
-        return shipped_detector(aligner.device)
-    return detector.to(device) if device else detector
 
 
 def _distinct_faces(faces: Faces) -> tuple[list[int], list[int]]:

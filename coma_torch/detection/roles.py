@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coma_torch.alignment.base import CONFIDENT
 from coma_torch.data.faces import Faces
-from coma_torch.detection.detector import Detector
+from coma_torch.detection.base import Detector
 from coma_torch.detection.given_marks.policy import TRUST_MARKS, check_marks
 from coma_torch.detection.joining import merge_marks
 from coma_torch.detection.loader import shipped_detector
@@ -78,7 +78,8 @@ def locate_probes(faces: Faces, detector: Detector, every_face: bool, progress: 
     if not missing.any():
         return faces, given_rows
 
-    found = find_eyes(faces[missing], detector.aligner, detector=detector, every_face=every_face, progress=progress)
+    aligner = detector.aligner or shipped_detector(detector.device).aligner
+    found = find_eyes(faces[missing], aligner, detector=detector, every_face=every_face, progress=progress)
     rows = torch.cat([given_rows, missing_rows[found.row]]).sort().values
     probes = faces[rows]
     was_found = missing[rows]  # these are in the order of `found`, which is that of the rows too

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from coma_torch.detection.detector import Detections
+from coma_torch.detection.base import Detections
 from coma_torch.geometry.frames import eye_distance
 
 # Of the width of the image's largest face, and a round number. A face that is smaller still is a bystander, or a

@@ -9,10 +9,9 @@ The faces come in order of image, and within an image by falling confidence.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from coma_torch.geometry.frames import eye_distance
+from coma_torch.geometry.frames import host_eye_distance
 
 
 class _Limits(NamedTuple):
@@ -23,7 +22,7 @@ class _Limits(NamedTuple):
 
 
 # All of these were chosen by trial. A log ratio of 0.7 is a factor of two.
-_SAME_CANDIDATE = _Limits(distance=0.25, log_ratio=0.25)
+_SAME_CANDIDATE = _Limits(distance=0.35, log_ratio=0.35)
 _SAME_FACE = _Limits(distance=0.8, log_ratio=0.7)
 _PART_DISTANCE = 1.3  # a face that is too small to be the same as one this near is a part of it,
 _PART_CONFIDENCE_LEAD = 0.05  # unless it is more confident by this much
@@ -42,47 +41,47 @@ class _Pairs(NamedTuple):
         log_ratio: (B, R) of the rival's size to the face's.
     """
 
-    face: Tensor
-    rival: Tensor
-    same_image: Tensor
-    distance: Tensor
-    log_ratio: Tensor
+    face: np.ndarray
+    rival: np.ndarray
+    same_image: np.ndarray
+    distance: np.ndarray
+    log_ratio: np.ndarray
 
-    def repeats_earlier(self, limits: _Limits) -> Tensor:
+    def repeats_earlier(self, limits: _Limits) -> np.ndarray:
         """(B, R) whether the rival is the same face, and comes first."""
-        alike = (self.distance < limits.distance) & (self.log_ratio.abs() < limits.log_ratio)
+        alike = (self.distance < limits.distance) & (abs(self.log_ratio) < limits.log_ratio)
         return alike & self.same_image & (self.rival < self.face)
 
 
-def is_repeated_candidate(image: Tensor, eyes: Tensor) -> Tensor:
+def is_repeated_candidate(image: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """(M,) whether a candidate is so near to an earlier one that both would lead to the same fit."""
-    repeated = torch.zeros(len(image), dtype=torch.bool)
-    for pairs in _pairs(image, eyes):
-        repeated[pairs.face] = pairs.repeats_earlier(_SAME_CANDIDATE).any(1, keepdim=True)
+    repeated = np.zeros(len(image), bool)
+    for pairs in _pairs(image, marks):
+        repeated[pairs.face] = pairs.repeats_earlier(_SAME_CANDIDATE).any(1, keepdims=True)
     return repeated
 
 
-def is_suppressed_face(image: Tensor, eyes: Tensor, confidence: Tensor) -> Tensor:
+def is_suppressed_face(image: np.ndarray, marks: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     """(M,) whether a face repeats an earlier one, or is a part of a larger one."""
-    suppressed = torch.zeros(len(image), dtype=torch.bool)
-    for pairs in _pairs(image, eyes):
+    suppressed = np.zeros(len(image), bool)
+    for pairs in _pairs(image, marks):
         within_rival = (pairs.distance < _PART_DISTANCE) & (pairs.log_ratio >= _SAME_FACE.log_ratio)
         rival_wins = confidence[pairs.rival] > confidence[pairs.face] - _PART_CONFIDENCE_LEAD
         is_part = pairs.same_image & within_rival & rival_wins
         beaten = pairs.repeats_earlier(_SAME_FACE) | is_part
-        suppressed[pairs.face] = beaten.any(1, keepdim=True)
+        suppressed[pairs.face] = beaten.any(1, keepdims=True)
     return suppressed
 
 
-def _pairs(image: Tensor, eyes: Tensor) -> Iterator[_Pairs]:
-    mid_eyes = eyes.mean(1)
-    size = eye_distance(eyes)
-    indices = torch.arange(len(image))
+def _pairs(image: np.ndarray, marks: np.ndarray) -> Iterator[_Pairs]:
+    mid_eyes = (marks[:, 0] + marks[:, 1]) / 2
+    size = host_eye_distance(marks)
+    indices = np.arange(len(image))
     for start in range(0, len(image), _BLOCK):
         face = indices[start : start + _BLOCK, None]
         own_image = image[face]
         rival = indices[(image >= own_image[0]) & (image <= own_image[-1])]
-        distance_px = (mid_eyes[face] - mid_eyes[rival]).norm(dim=-1)
-        distance = distance_px / size[face].maximum(size[rival])
-        log_ratio = (size[rival] / size[face]).log()
+        gap = mid_eyes[face] - mid_eyes[rival]
+        distance = np.hypot(gap[..., 0], gap[..., 1]) / np.maximum(size[face], size[rival])
+        log_ratio = np.log(size[rival] / size[face])
         yield _Pairs(face, rival, image[rival] == own_image, distance, log_ratio)

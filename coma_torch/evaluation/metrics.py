@@ -10,6 +10,8 @@ from coma_torch.runtime.errors import require
 WORST_RANK = 255
 """Ranks are stored in one byte, so this stands for itself and for any worse rank."""
 
+DEFAULT_FAR = 0.01  # a customary operating point, which 100 impostor trials can show
+
 _COUNT_ROUNDING = 1e-9  # of a rate times a count: in floating point, 0.29 * 100 falls just short of 29
 
 
@@ -35,6 +37,12 @@ def ranks(scores: Tensor, own: Tensor) -> Tensor:
     # Written as floats, since a sum of booleans would first copy them to int64.
     at_least_as_good = torch.ge(scores, genuine - TIE, out=torch.empty_like(scores))
     return at_least_as_good.sum(-1).clamp_(1, WORST_RANK).byte()
+
+
+def claimed_scores(scores: Tensor, own: Tensor, impostors: Tensor) -> Tensor:
+    """(..., N, 1 + M) of (..., N, people) scores: those of each probe's (N,) own person and (N, M) impostors."""
+    claimed = torch.cat([own[:, None], impostors], 1)
+    return scores.gather(-1, claimed.expand(*scores.shape[:-1], -1))
 
 
 def overall_rate(rates: Tensor, weights: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ Nothing here uses a matrix product, which autocast and TF32 would round. kornia'
 `invert_affine_transform` also took 1.2 to 6 times as long, on 1 to 4,096 matrices.
 """
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +25,12 @@ _FACE_EYES = ((-EYE_DISTANCE / 2, 0.0), (EYE_DISTANCE / 2, 0.0))
 
 # Ban et al.'s mugshot is 40 x 45 px, with the eyes at (10, 15) and (30, 15).
 _EYES_IN_BOX = ((1 / 4, 1 / 3), (3 / 4, 1 / 3))
-_MID_EYES_IN_BOX = (1 / 2, 1 / 3)
 _BOX_IN_EYE_DISTANCES = (40 / 20, 45 / 20)
+_BOX_CENTRE_BELOW_EYES = (45 / 2 - 15) / 20  # in eye distances
+
+UPRIGHT_DEG = 60.0
+"""A face that is rolled further lies on its side, or is upside down. A round number."""
+_SIDEWAYS_SLOPE = math.tan(math.radians(UPRIGHT_DEG))
 
 
 def face_eyes(like: Tensor) -> Tensor:
@@ -135,6 +141,18 @@ def eye_distance(eyes: Tensor) -> Tensor:
     return (eyes[..., 1, :] - eyes[..., 0, :]).norm(dim=-1)
 
 
+def host_eye_distance(marks: np.ndarray) -> np.ndarray:
+    """(N,) `eye_distance` of (N, K, 2) marks in an array, for code that handles a few faces at a time."""
+    gap = marks[:, 1] - marks[:, 0]
+    return np.hypot(gap[:, 0], gap[:, 1])
+
+
+def roll_deg(marks: Tensor) -> Tensor:
+    """(...,) how far faces with these (..., K, 2) marks are turned clockwise, from -180 to 180."""
+    across, down = (marks[..., 1, :] - marks[..., 0, :]).unbind(-1)
+    return torch.atan2(down, across).rad2deg()
+
+
 def eye_error(offsets: Tensor) -> Tensor:
     """(...,) the mean distance of both eyes from their marks, over the eye distance."""
     return offsets[..., :2, :].norm(dim=-1).mean(-1) / EYE_DISTANCE
@@ -153,10 +171,19 @@ def eyes_from_boxes(boxes: Tensor) -> Tensor:
 
 
 def boxes_from_eyes(eyes: Tensor) -> Tensor:
-    """(..., 4) the level boxes, in the 40:45 shape of Ban's mugshot, around (..., 2, 2) eyes."""
-    size = eye_distance(eyes)[..., None] * upload_like(eyes, _BOX_IN_EYE_DISTANCES)
-    corner = eyes.mean(-2) - size * upload_like(eyes, _MID_EYES_IN_BOX)
-    return torch.cat([corner, size], -1)
+    """(..., 4) the level boxes, in the 40:45 shape of Ban's mugshot, around (..., 2, 2) eyes.
+
+    The box of a face that lies on its side or is upside down turns with it.
+    """
+    gap = eyes[..., 1, :] - eyes[..., 0, :]
+    distance = gap.norm(dim=-1, keepdim=True)
+    across, down = gap.split(1, -1)
+    is_sideways = down.abs() > _SIDEWAYS_SLOPE * across.abs()
+    upright_size = distance * upload_like(eyes, _BOX_IN_EYE_DISTANCES)
+    size = torch.where(is_sideways, upright_size.flip(-1), upright_size)
+    towards_chin = torch.cat([-down.sign() * is_sideways, across.sign() * ~is_sideways], -1)
+    centre = eyes.mean(-2) + towards_chin * (distance * _BOX_CENTRE_BELOW_EYES)
+    return torch.cat([centre - size / 2, size], -1)
 
 
 def pad_marks(marks: Tensor, count: int) -> Tensor:

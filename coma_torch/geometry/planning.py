@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from coma_torch.geometry.pixels import BLUR_RADIUS
@@ -21,7 +22,7 @@ _PIXEL_SIGMA = 0.5  # the blur that a sharp image is taken to have, in its own p
 
 # These three were chosen by trial.
 _LEAST_STEP_LEFT = 1.25  # blocks leave the Gaussian a step of 1.25 to 2.5, so that its sigma stays under 1.15 px
-_QUICK_ROUNDING = 0.4  # with no Gaussian, a step rounds up to the next block size from 0.6 on
+QUICK_ROUNDING = 0.4  # with no Gaussian, a step rounds up to the next block size from 0.6 on
 _MOST_QUICK_ROWS = 3  # that are read of each block, with no Gaussian
 
 
@@ -124,15 +125,19 @@ def _smooth_filters(step: np.ndarray, shorter_side: np.ndarray) -> _Filters:
 
 
 def _quick_filters(step: np.ndarray, shorter_side: np.ndarray) -> _Filters:
-    """No Gaussian, and the nearest block size that is a whole number of row strides."""
-    wanted_block = _whole_block(step + _QUICK_ROUNDING, shorter_side)
-    row_stride = np.ceil(wanted_block / _MOST_QUICK_ROWS).astype(int)
+    return _Filters(*quick_blocks(step, shorter_side), sigma_px=np.zeros_like(step))
+
+
+def quick_blocks(step: ArrayLike, shorter_side: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """With no Gaussian: the nearest block size that is a whole number of row strides, and that stride."""
+    wanted_block = _whole_block(np.add(step, QUICK_ROUNDING), shorter_side)
+    row_stride = (wanted_block + _MOST_QUICK_ROWS - 1) // _MOST_QUICK_ROWS
     rows_read = (wanted_block + row_stride // 2) // row_stride
     rows_read = np.minimum(rows_read, shorter_side // row_stride)
-    return _Filters(rows_read * row_stride, row_stride, sigma_px=np.zeros_like(step))
+    return rows_read * row_stride, row_stride
 
 
-def _whole_block(side: np.ndarray, shorter_side: np.ndarray) -> np.ndarray:
+def _whole_block(side: np.ndarray, shorter_side: ArrayLike) -> np.ndarray:
     """Round a block's side down, to at least one pixel and at most its image."""
     return np.maximum(np.minimum(side, shorter_side), 1).astype(int)
 

@@ -29,6 +29,7 @@ class Template:
         height: In pixels.
         marks: (x, y) of the left and the right eye, then optionally of the nose and both mouth corners.
         masked: Whether only the inscribed ellipse counts.
+        black_border: Whether a crop is black past its image's edge, as InsightFace's are. Otherwise the edge repeats.
 
     Example:
         >>> import coma_torch as coma
@@ -41,6 +42,7 @@ class Template:
     height: int
     marks: Points
     masked: bool = False
+    black_border: bool = False
 
     def __post_init__(self) -> None:
         marks = tuple((float(x), float(y)) for x, y in self.marks)
@@ -127,10 +129,18 @@ _ARCFACE_MARKS = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (4
 TEMPLATES = {
     "shan": Template(64, 64, ((17.5, 20), (45.5, 20)), masked=True),  # Shan et al.; the eyes' places are our reading
     "ban": Template(40, 45, ((10, 15), (30, 15))),  # Ban et al.'s mugshot
-    "arcface": Template(112, 112, _ARCFACE_MARKS),  # InsightFace's, which most face networks take
+    "arcface": Template(112, 112, _ARCFACE_MARKS),  # which most face networks take
+    "insightface": Template(112, 112, _ARCFACE_MARKS, black_border=True),
     "csu": Template(130, 150, ((30, 45), (100, 45))),  # the CSU Face Identification Evaluation System's
 }
 """The templates that have names."""
+
+
+def arcface_at_size(height: int, width: int) -> Template:
+    """ArcFace's template, scaled to this height and centred. At 112x96 that is SphereFace's."""
+    scale = height / 112
+    marks = [((x - 55.5) * scale + (width - 1) / 2, (y + 0.5) * scale - 0.5) for x, y in _ARCFACE_MARKS]
+    return Template(width, height, tuple((round(x, 4), round(y, 4)) for x, y in marks))
 
 
 def as_template(template: Template | str) -> Template:

@@ -10,7 +10,7 @@ from coma_torch.geometry.frames import EYE_DISTANCE, face_eyes, from_face, inver
 from coma_torch.geometry.pixels import as_float, gaussian_blur, sample
 from coma_torch.geometry.shared_grid import pixel_table, sample_table
 from coma_torch.geometry.templates import Template
-from coma_torch.geometry.warp import Images, warp
+from coma_torch.geometry.warp import Images, blacken_border, warp
 from coma_torch.runtime.devices import upload, upload_like
 
 _OVERSAMPLING = 2  # keeps the blur of a second bilinear pass well below that of the first
@@ -79,6 +79,8 @@ class Stage:
         pixels = warp(
             images, image_from_canvas, self.size, self.channels, oversampling=self.oversampling, device=device
         )
+        if self.template.black_border:
+            pixels = blacken_border(pixels, images, image_from_canvas)
         px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE
         canvas_marks = self._marks_on_canvas(marks, image_from_canvas)
         return View(_Canvas(pixels, px_per_unit), upload(canvas_marks[None], pixels.device))
@@ -184,6 +186,19 @@ class View:
             A view of the same faces at those settings.
         """
         return View(self._canvas, self._marks[chosen])
+
+    def at(self, settings: Tensor, faces: Tensor) -> "View":
+        """Choose single crops.
+
+        Args:
+            settings: (M,) the setting of each.
+            faces: (M,) its face.
+
+        Returns:
+            A view of M faces at one setting.
+        """
+        marks = self._marks.expand(*self.shape, -1, -1)[settings, faces]
+        return View(_Canvas(self._canvas.pixels[faces], self._canvas.px_per_unit), marks[None])
 
     def blurred(self, sigma: float) -> "View":
         """Blur the faces by a Gaussian.

@@ -14,10 +14,13 @@ from torch import Tensor
 from coma_torch.geometry.patches import BatchRows, cut_patches, repeat_border
 from coma_torch.geometry.pixels import block_means, gaussian_blur, sample
 from coma_torch.geometry.planning import Chunk, anti_alias_sigma, plan_warp, sampling_step
+from coma_torch.geometry.single_crop import quick_crop
 from coma_torch.runtime.devices import full_precision, upload, upload_like
 
 Images = Tensor | Sequence[Tensor]
 """(N, C, H, W), or N tensors (C, H, W) of any sizes; C is 1 or 3; uint8, or float in 0..1."""
+
+_FEW_IMAGES = 6  # up to which cropping one by one was timed to be faster
 
 
 def warp(
@@ -48,6 +51,9 @@ def warp(
         device = torch.device("cpu")
     if not len(images):
         return torch.empty(0, channels, *size, device=device)
+    if not smooth and oversampling == 1 and _are_few_on_cpu(images, image_from_crop, device):
+        each_matrix = enumerate(image_from_crop.tolist())
+        return torch.cat([quick_crop(images[row], matrix, size, channels) for row, matrix in each_matrix])
     image_sizes, kinds = sizes_and_kinds(images)
     matrices = image_from_crop.detach().numpy()
     chunks = plan_warp(matrices, image_sizes, kinds, size, oversampling, smooth, device)
@@ -61,6 +67,25 @@ def warp(
             crops = _blur_and_sample(patches, sampling, chunk, size)
             parts.append(crops.expand(-1, channels, -1, -1))
     return _in_image_order(parts, chunks)
+
+
+def blacken_border(crops: Tensor, images: Images, image_from_crop: Tensor) -> Tensor:
+    """(N, C, H, W) crops from `warp`, faded to black within a pixel past their images' edges."""
+    if not len(crops):
+        return crops
+    sizes = upload_like(crops, sizes_and_kinds(images).sizes)[..., None, None]
+    per_x, per_y, shift = upload_like(crops, image_from_crop)[..., None, None].unbind(2)
+    x = torch.arange(crops.shape[3], device=crops.device)
+    y = torch.arange(crops.shape[2], device=crops.device)[:, None]
+    places = per_x * x + (per_y * y + shift)  # (N, xy, H, W)
+    inside = torch.minimum(places + 1, sizes - places).clamp(0, 1)
+    return crops * (inside[:, :1] * inside[:, 1:])
+
+
+def _are_few_on_cpu(images: Images, image_from_crop: Tensor, device: torch.device) -> bool:
+    if len(images) > _FEW_IMAGES or device.type != "cpu" or image_from_crop.requires_grad:
+        return False
+    return all(images[row].is_cpu for row in range(len(images)))
 
 
 def _as_sequence(images: Images) -> Sequence[Tensor]:
@@ -126,12 +151,14 @@ def _in_image_order(parts: Sequence[Tensor], chunks: Sequence[Chunk]) -> Tensor:
     return crops
 
 
-def select(images: Images, rows: Tensor) -> Images:
+def select(images: Images, rows: Tensor | np.ndarray) -> Images:
     """The images at (M,) rows on the host, which may repeat. No pixels are copied."""
+    if isinstance(rows, Tensor):
+        rows = rows.numpy()
     if isinstance(images, Tensor):
-        return BatchRows(images, rows.numpy())
+        return BatchRows(images, rows)
     if isinstance(images, BatchRows):
-        return BatchRows(images.batch, images.rows[rows.numpy()])
+        return BatchRows(images.batch, images.rows[rows])
     return [images[row] for row in rows.tolist()]
 
 

@@ -12,8 +12,7 @@ from coma_torch.data.faces import Faces
 from coma_torch.data.names import name_key
 from coma_torch.data.pixels.arrays import ImagesLike
 from coma_torch.data.readers.load import FacesLike, load_faces
-from coma_torch.detection.detector import Detector
-from coma_torch.detection.loader import shipped_detector
+from coma_torch.detection.loader import DetectorLike, load_detector, shipped_detector
 from coma_torch.detection.notes import noting_rows
 from coma_torch.detection.roles import locate_probes, with_marks
 from coma_torch.identification.admission import exact_fingerprints, not_yet_enrolled, spelt_as_enrolled, with_names
@@ -118,6 +117,8 @@ class Gallery(Model):
             faces = faces.gallery
         faces = spelt_as_enrolled(with_names(faces, names), self.people)
         faces = with_marks(faces, "gallery", self.device, progress, naming=True)
+        self.recognizer.settle_input(faces)
+        faces = faces.noting(*self.recognizer.notes) if self.recognizer.wraps_network else faces
         faces = not_yet_enrolled(faces, self.fingerprints, self.names)
         if train is not None or not self.recognizer.fitted:
             require(not self.names, "The recognizer cannot be fitted again while people are enrolled.")
@@ -222,7 +223,7 @@ class Gallery(Model):
         far: float = 0.01,
         threshold: float | None = None,
         every_face: bool = False,
-        detector: Detector | None = None,
+        detector: DetectorLike | None = None,
         progress: bool = False,
     ) -> Identified:
         """Name the face in each image. Given eyes are used; otherwise they are found, from the box if there is one.
@@ -233,7 +234,7 @@ class Gallery(Model):
             far: The share of strangers that may be given a name.
             threshold: The least cosine similarity to name, in place of `far`.
             every_face: Give a row to each detected face, not only to an image's subject.
-            detector: By default the shipped one.
+            detector: Anything that `load_detector` takes. By default the shipped one.
             progress: Show progress bars.
 
         Returns:
@@ -253,7 +254,8 @@ class Gallery(Model):
             faces = load_faces(images, need_identities=False)
         else:
             faces = Faces.from_images(cast(ImagesLike, images), boxes=boxes)
-        faces, row = locate_probes(faces, detector or shipped_detector(self.device), every_face, progress)
+        detector = shipped_detector(self.device) if detector is None else load_detector(detector)
+        faces, row = locate_probes(faces, detector, every_face, progress)
         faces = faces.noting(*self.notes)
         if not faces.marked.any():
             return Identified.nobody(faces, row)

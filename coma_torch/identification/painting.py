@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.alignment.base import CONFIDENT
+from coma_torch.alignment.base import CONFIDENT, NO_FACE
 from coma_torch.data.faces import Faces
 from coma_torch.detection.loader import shipped_detector
 from coma_torch.geometry.frames import eye_distance, invert, transform
@@ -28,7 +28,6 @@ from coma_torch.runtime.distributed import all_gather, shard
 _LEAST_COVERED = 0.06  # of the face. The smallest sunglasses of the inpainter's training cover 0.1.
 _PAINTED_LOGIT = -2.0  # a chance of 12%, by trial: a strip of covering that is left over names strangers
 _PAINTED_ZONE = 1.3  # times the face's ellipse
-_LEAST_FACE = 0.02  # of `net`'s confidence; a round number. A well covered face gets far less than a plain one.
 _HARMLESS_LIFT = 0.15  # 1.5 standard deviations of SFace's strangers. The decoy overstates a real one's lift.
 _PATCH_SIDE = 7  # eye distances, which hold every recognizer's crop
 _PATCH_EYE_DISTANCE = 72  # pixels at most, which is more than any named template has
@@ -55,7 +54,7 @@ def uncovered(faces: Faces, recognizer: Recognizer) -> tuple[Faces, Tensor]:
     chunks = []
     with full_precision(recognizer.device):
         for chunk, images in faces.stream(shard(faces.chunks())):
-            covered = _find_covered(images, faces.marks[chunk], recognizer.device)
+            covered = _find_covered(images, faces.marks[chunk], recognizer)
             swayed = _swaying(covered, recognizer)
             chunks.append({chunk.start + row: (covered[row].painted, covered[row].marks) for row in swayed})
 
@@ -69,8 +68,9 @@ def uncovered(faces: Faces, recognizer: Recognizer) -> tuple[Faces, Tensor]:
     return replace(faces, sources=sources, marks=marks, boxes=torch.full_like(faces.boxes, torch.nan)), painted
 
 
-def _find_covered(images: list[Tensor], marks: Tensor, device: torch.device) -> dict[int, _Versions]:
+def _find_covered(images: list[Tensor], marks: Tensor, recognizer: Recognizer) -> dict[int, _Versions]:
     """The covered faces, by row."""
+    device = recognizer.device
     inpainter = shared("inpainter", Inpainter, device)
     eyes = marks[:, :2]
     found = inpainter(warp(images, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, device=device))
@@ -78,17 +78,22 @@ def _find_covered(images: list[Tensor], marks: Tensor, device: torch.device) -> 
     covered_share = (logits[:, 0, face_zone()] > 0).float().mean(1)
     masks = (logits > _PAINTED_LOGIT) & face_zone(_PAINTED_ZONE)
     rows = (covered_share > _LEAST_COVERED).nonzero()[:, 0]
+    if len(rows) and not recognizer.shipped:  # any other may be meant for pictures that are no faces
+        rows = rows[_could_be_faces(images, eyes, device)[rows]]
     if not len(rows):
         return {}
-    # On a picture that is no face at all, painting one would only lose the picture.
-    confidence = shipped_detector(device).aligner.align_from(images, eyes).confidence
-    among_faces = confidence.median() >= _LEAST_FACE
-    is_face = confidence[rows] >= (_LEAST_FACE if among_faces else CONFIDENT)
     mean_faces = inpainter.detailed(found.face[upload(rows, device)]).cpu()
     return {
         row: _versions(images[row], marks[row], masks[row], mean_face)
-        for row, mean_face in zip(rows[is_face].tolist(), mean_faces[is_face], strict=True)
+        for row, mean_face in zip(rows.tolist(), mean_faces, strict=True)
     }
+
+
+def _could_be_faces(images: list[Tensor], eyes: Tensor, device: torch.device) -> Tensor:
+    """(N,) On a picture that is no face at all, painting one would only lose the picture."""
+    confidence = shipped_detector(device).aligner.align_from(images, eyes).confidence
+    among_faces = confidence.median() >= NO_FACE
+    return confidence >= (NO_FACE if among_faces else CONFIDENT)
 
 
 def _swaying(covered: Mapping[int, _Versions], recognizer: Recognizer) -> list[int]:

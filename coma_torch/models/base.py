@@ -144,7 +144,10 @@ def _encode(value: object) -> object:
     if isinstance(value, Model):
         return {"model": value.recipe()}
     if isinstance(value, Template):
-        return {"template": dataclasses.asdict(value)}
+        fields = dataclasses.asdict(value)
+        if not value.black_border:  # so that the recipe, by which a stopped sweep is resumed, is as older files have it
+            del fields["black_border"]
+        return {"template": fields}
     if isinstance(value, Tensor):
         return {"tensor": value.tolist()}
     return value if _is_plain(value) else type(value).__name__

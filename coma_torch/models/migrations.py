@@ -1,6 +1,8 @@
 """Bringing a stored model up to the current format version."""
 
+import copy
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -16,11 +18,17 @@ _FIRST_GABOR_BIAS = 0xCEA00080
 _FIRST_GABOR_FILE = "2e6af8f5b9d9eb960f8cd8da6b4d2c501418fd4e80a26b7fa94da6a63a9335dc"
 _FIRST_COHORT_PEOPLE = 128
 
+# The layers that every `net` had up to format version 2.
+_FIRST_NET = {"mark_count": 2, "coarse_channels": [16, 32, 48, 48], "fine_channels": [16, 32, 32, 64, 64, 96]}
+_FIRST_TINY_CHANNELS = [32, 48, 48, 48, 80, 80]
+
 
 def upgraded(stored: Stored) -> Stored:
     """The model as this release would have written it."""
     if stored.version < 2:
         stored = _from_version_1(stored)
+    if stored.version < 3:
+        stored = _from_version_2(stored)
     return stored
 
 
@@ -40,6 +48,24 @@ def _from_version_1(stored: Stored) -> Stored:
         tensors["held_out_scores"] = tensors.pop("rehearsed")
         tensors |= _cohort(stored.header["arguments"], tensors["entries"])
     return stored._replace(header=stored.header | {"state": state}, tensors=tensors)
+
+
+def _from_version_2(stored: Stored) -> Stored:
+    """Version 3 gave `net` five marks, and layers of any width, and lets a detector have any scanner."""
+    header = copy.deepcopy(stored.header)
+    for _, recipe in _recipes(header):
+        if recipe["kind"] == "net":
+            has_tiny = recipe["arguments"].get("has_tiny", True)
+            recipe["arguments"] = _FIRST_NET | {"tiny_channels": _FIRST_TINY_CHANNELS if has_tiny else []}
+    if header["kind"] != "detector":
+        return stored._replace(header=header)
+    header["arguments"] = _cascade_as_scanner(header["arguments"])
+    header["state"] = _cascade_as_scanner(header["state"])
+    return stored._replace(header=header, tensors=_cascade_as_scanner(stored.tensors))
+
+
+def _cascade_as_scanner(entries: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("^cascade", "scanner", name): value for name, value in entries.items()}
 
 
 def _recipes(recipe: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:

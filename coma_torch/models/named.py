@@ -7,14 +7,14 @@ import torch
 
 from coma_torch.models.base import Model
 from coma_torch.models.reading import read_model
-from coma_torch.models.registry import REGISTRY
+from coma_torch.models.registry import REGISTRY, Entry
 
 M = TypeVar("M", bound=Model)
 
 
-def build(name: str, expected: type[M], **options: Any) -> M:
+def build(name: str | Entry, expected: type[M], **options: Any) -> M:
     """A new model on the CPU: with its shipped weights if it has any and no option is given, else unfitted."""
-    entry = REGISTRY[name]
+    entry = REGISTRY[name] if isinstance(name, str) else name
     if entry.weights is None or options:
         return entry.load_class()(**options)
     model = read_model(entry.weights.path, expected)

@@ -32,10 +32,7 @@ def _decode(value: Any, network: NetworkSource | None) -> Any:
             arguments = {name: _decode(each, network) for name, each in stored.items()}
             if kind == "embedder":
                 if network is None:
-                    raise InputError(
-                        "it was built on your own network, which it does not hold. Open it with "
-                        "coma.load(path, embedder=...), or pass the network as --embedder."
-                    )
+                    raise InputError("it was built on a face network, so it is a recognizer or a gallery.")
                 return network(arguments)
             model_class = class_of(kind)
             if model_class is None:

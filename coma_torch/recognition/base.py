@@ -214,6 +214,27 @@ class Recognizer(Model):
             Fitting(self, chosen, progress).run()
         return self
 
+    def describe_input(self) -> str:
+        """Its crops in words, for reports.
+
+        Returns:
+            Their size, and the colours and values that a network in it takes.
+        """
+        inner = next((part for part in self.children() if isinstance(part, Recognizer) and part.wraps_network), None)
+        if inner is not None:
+            return inner.describe_input()
+        return f"{self.template.width}x{self.template.height} {'GREY' if self.channels == 1 else 'RGB'} crops"
+
+    def settle_input(self, faces: Faces) -> None:
+        """Let any network in it check its input on a few faces, once. Sweeps, fits and galleries call this.
+
+        Args:
+            faces: Those of them that have marks are sampled.
+        """
+        for part in self.children():
+            if isinstance(part, Recognizer):
+                part.settle_input(faces)
+
     def passes(self, faces: Faces) -> Iterator[Pass]:
         """A fit on these faces as a generator of `fit_passes` passes. It resumes when a pass has seen every face."""
         return iter(())

@@ -74,6 +74,7 @@ class Fitting:
         self.recognizer = recognizer
         self.progress = progress
         self.faces = with_marks(faces, "train", recognizer.device, progress)
+        recognizer.settle_input(self.faces)
         self.labels = self.faces.labels(self.faces.people)
         self.stage = recognizer.stage("train")
         length = faces_per_chunk(self.stage, recognizer.device, len(self.faces))

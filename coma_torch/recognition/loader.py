@@ -2,22 +2,23 @@
 
 from collections.abc import Iterable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from coma_torch.models import registry
+from coma_torch.models.hub import named_file
 from coma_torch.models.named import build
 from coma_torch.models.reading import NetworkSource, read_model
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.networks.embedder import Embedder
-from coma_torch.runtime.errors import InputError, require
+from coma_torch.runtime.errors import InputError, missing_extra, require
 from coma_torch.runtime.files import PathLike, as_path
 from coma_torch.runtime.plugins import import_object, names_object
 
-_NETWORK_SUFFIXES = (".onnx", ".pt2")
-_PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
+_PICKLE_SUFFIXES = (".ckpt", ".pkl")
 
 
 def load_recognizer(
@@ -26,15 +27,15 @@ def load_recognizer(
     """Make or open a recognizer, as the command line's `--recognizer` does.
 
     Args:
-        name: A built-in name such as "fisherface", a saved, ONNX or torch.export file, or "module:object".
-            "+perturb", "+recrop", "+retune", "+realign" and "+head" after any of these add that remedy.
+        name: A built-in name such as "fisherface" or "sface"; a saved, ONNX, torch.export or TorchScript file; or
+            "module:object". "+perturb", "+recrop", "+retune", "+realign" or "+head" after it adds that remedy.
         device: Where it computes.
         embedder: The name of the user's network, for a saved recognizer that was built on it.
-        options: `template`, `components` and `equalise` for ours; `preset`, `template`, `colour`, `value_range`
-            and `batch_size` for networks. A recognizer takes those that apply to it, and None is the default.
+        options: `template`, `components` and `equalise` for ours; `preset`, `template`, `colour`, `value_range`,
+            `batch_size` and `check_input` for networks. A recognizer takes those that apply. None is the default.
 
     Returns:
-        The recognizer. Of the built-in names only "gabor" and "robust" come fitted, and "+head" never does.
+        The recognizer. Of the built-in names only "gabor", "robust" and "sface" come fitted, and "+head" never does.
 
     Example:
         >>> import torch
@@ -61,24 +62,32 @@ def is_built_in(name: PathLike) -> bool:
     return registry.find(base, "recognizer") is not None
 
 
-def network_source(network: Any, device: torch.device, **options: Any) -> NetworkSource | None:
+def network_source(network: Any, device: torch.device, **options: Any) -> NetworkSource:
     """How a saved model gets the user's network back. The input that it stored overrides any in `options`.
 
     Args:
-        network: An `Embedder`, a module, a function, a name as `load_recognizer` takes it, or None.
+        network: An `Embedder`, a module, a function, a name as `load_recognizer` takes it, or None for the name
+            that the model stored.
     """
-    if network is None:
-        return None
     return partial(_with_stored_input, network, device, _without_none(options))
 
 
 def _with_stored_input(network: Any, device: torch.device, options: dict[str, Any], stored: dict[str, Any]) -> Embedder:
+    stored = dict(stored)
+    registry_name = stored.pop("registry_name", None)
+    if network is None:
+        require(
+            registry.find(str(registry_name), "recognizer"),
+            "it was built on your own network, which it does not hold. Open it with "
+            "coma.load(path, embedder=...), or pass the network as --embedder.",
+        )
+        network = registry_name
     if isinstance(network, str | Path):
         network = _load_network(str(network), device, options | stored)
     if isinstance(network, Embedder):
         return network.with_input(**stored)
     require(not isinstance(network, Recognizer), "it was built on a network, so give that and not a recognizer.")
-    return Embedder(network, **stored)
+    return Embedder(network, **stored, check_input=False)
 
 
 def _without_none(options: dict[str, Any]) -> dict[str, Any]:
@@ -99,12 +108,12 @@ def _require_known(options: dict[str, Any]) -> None:
 
 def _without_remedies(text: str, device: torch.device, embedder: str | None, options: dict[str, Any]) -> Recognizer:
     entry = registry.find(text, "recognizer")
-    if entry is not None:
+    if entry and not entry.hub_file:
         return build(entry.name, Recognizer, **_only(entry.options, options)).to(device)
 
     path = as_path(text)
     suffix = path.suffix.lower()
-    if suffix in _NETWORK_SUFFIXES or _names_code(text):
+    if entry or suffix in registry.NETWORK_SUFFIXES or _names_code(text):
         return _load_network(text, device, options)
     require(
         suffix not in _PICKLE_SUFFIXES,
@@ -128,14 +137,17 @@ def _names_code(text: str) -> bool:
 
 
 def _load_network(text: str, device: torch.device, options: dict[str, Any]) -> Recognizer:
-    # Imported here, since torch.export's passes are slow to import.
-    from coma_torch.recognition.networks.exported import load_exported, load_onnx
-
     options = _only(registry.NETWORK_OPTIONS, options)
     if "preset" in options:
         preset = options.pop("preset")
         options = _preset_input(preset) | options
 
+    entry = registry.find(text, "recognizer")
+    if entry and entry.input:
+        known_input = entry.input._asdict() | {"check_input": "value_range" in options}
+        named = _load_file(named_file(entry.name), device, known_input | options | {"name": entry.name})
+        named.registry_name = entry.name
+        return named
     if _names_code(text):
         found = import_object(text)
         if not isinstance(found, Recognizer):
@@ -144,9 +156,20 @@ def _load_network(text: str, device: torch.device, options: dict[str, Any]) -> R
 
     path = as_path(text)
     require(path.is_file(), f"{path}: no such file.")
-    if path.suffix.lower() == ".onnx":
-        return load_onnx(path, device, **options)
-    return load_exported(path, device, **options)
+    return _load_file(path, device, options)
+
+
+def _load_file(path: Path, device: torch.device, options: dict[str, Any]) -> Embedder:
+    """Each kind's module is imported here, since ONNX is optional and torch.export's passes are slow to import."""
+    if path.suffix.lower() != ".onnx":
+        from coma_torch.recognition.networks.torch_files import load_torch_file
+
+        return load_torch_file(path, device, **options)
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise missing_extra("An ONNX file", "onnx")
+    from coma_torch.recognition.networks.onnx_file import load_onnx
+
+    return load_onnx(path, device, **options)
 
 
 def _preset_input(name: str) -> dict[str, Any]:

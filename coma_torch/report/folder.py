@@ -166,7 +166,7 @@ def _csv_tables(result: SweepResult | Comparison) -> dict[str, "DataFrame"]:
     from coma_torch.report.tables import shown_verification
 
     if isinstance(result, Comparison):
-        return {"summary": result.summary()}
+        return {"summary": result.summary(), "differences": result.differences()}
     return {
         "summary": result.summary(),
         "curves": result.curves(),

@@ -16,7 +16,7 @@ from coma_torch.geometry.offsets import AXES
 from coma_torch.report.comparison_plots import plot_errors, plot_rates
 from coma_torch.report.encoding import data_uri, figure_bytes, png_bytes
 from coma_torch.report.sweep_plots import plot_curves, plot_tolerance, plot_translation
-from coma_torch.report.tables import comparison_tables, sweep_tables
+from coma_torch.report.tables import comparison_setup_table, comparison_tables, setup_table, sweep_tables
 from coma_torch.report.text import comparison_finding, sweep_finding, sweep_notes
 
 _HEADINGS = {
@@ -71,13 +71,13 @@ def _sweep_content(result: SweepResult) -> dict[str, Any]:
     """The variables of page.html for a sweep."""
     notes = sweep_notes(result)
     mean_faces = _mean_faces(result)
-    if not mean_faces:
+    if not len(result.runs[0].measures["mean_faces"]):
         notes.append(_NO_MEAN_FACE)
     return {
         "title": "The cost of mis-alignment",
         "finding": sweep_finding(result),
         "sentences": result.budget(),
-        "tables": sweep_tables(result),
+        "tables": sweep_tables(result) | {"What was measured": setup_table(result)},
         "key": _SWEEP_KEY,
         "deviations": SHOWN_DEVIATIONS,
         "mean_faces": mean_faces,
@@ -91,7 +91,7 @@ def _comparison_content(comparison: Comparison) -> dict[str, Any]:
     return {
         "title": "Aligners by face width",
         "finding": comparison_finding(comparison),
-        "tables": comparison_tables(comparison),
+        "tables": comparison_tables(comparison) | {"What was measured": comparison_setup_table(comparison)},
         "key": _COMPARISON_KEY,
         "fragile_faces": {},
         "notes": public_notes(comparison.notes),
@@ -99,9 +99,10 @@ def _comparison_content(comparison: Comparison) -> dict[str, Any]:
 
 
 def _mean_faces(result: SweepResult) -> dict[str, list[str]]:
-    """The mean face at each deviation, by axis. Empty if the sweep had too few people."""
+    """The mean face at each deviation, by the axes that ran. Empty if the sweep had too few people."""
     pictures = result.runs[0].measures["mean_faces"]
-    return {axis: _png_uris(row) for axis, row in zip(AXES, pictures, strict=False)}
+    swept = {name for run in result.runs for name in run.rows}
+    return {axis: _png_uris(row) for axis, row in zip(AXES, pictures, strict=False) if axis in swept}
 
 
 def _fragile_faces(result: SweepResult) -> dict[str, list[str]]:

@@ -17,6 +17,8 @@ from coma_torch.runtime.errors import require
 
 _X_LABELS = {"translation": "horizontal shift", "rotation": "one eye down, the other up", "scale": "both eyes outwards"}
 
+_OTHER_MEASURES = {"accuracy": "ten-fold accuracy", "tar": "true-accept rate", "drift": "drift (1 - cosine)"}
+
 # Round numbers, for figures that stay legible and small.
 _HEADROOM_FACTOR = 1.3  # with the margin, room for the legend above low rates
 _HEADROOM_MARGIN = 0.02
@@ -26,7 +28,7 @@ _MOST_TICKS = 10
 
 
 def plot_curves(result: SweepResult, axis: str | None = None, ax: AxesLike = None, detached: bool = False) -> Figure:
-    """Draw the rate (or else the drift) along each axis. Sampled axes are drawn against the eye error.
+    """Draw the rate (or else the accuracy or the drift) along each axis. Sampled axes are drawn against the eye error.
 
     Args:
         result: From `sweep` or `load_run`.
@@ -50,19 +52,19 @@ def plot_curves(result: SweepResult, axis: str | None = None, ax: AxesLike = Non
     has_rates = "rate" in table
     for name, panel in zip(names, panels, strict=True):
         lines, labels = _draw_curves(panel, result, table[table["axis"] == name], name)
-        style.apply_style(panel, percent=has_rates)
+        style.apply_style(panel, percent=_measure(table) != "drift")
         _label_axis(panel, name)
         if has_rates:
             top = _HEADROOM_FACTOR * table["rate_high"].max() + _HEADROOM_MARGIN
             panel.set_ylim(0, min(style.TOP_OF_RATES, top))
         if panel is panels[0]:
-            panel.set_ylabel(f"rank-{result.rank} rate" if has_rates else "drift (1 - cosine)")
+            panel.set_ylabel(f"rank-{result.rank} rate" if has_rates else _OTHER_MEASURES[_measure(table)])
             style.add_legend(panel, lines, labels)
     return style.figure_of(panels[0])
 
 
 def plot_translation(result: SweepResult, ax: AxesLike = None, detached: bool = False) -> Figure:
-    """Draw the rate (or else the drift) at every translation, one heat map per recognizer.
+    """Draw the rate (or else the accuracy or the drift) at every translation, one heat map per recognizer.
 
     Args:
         result: A sweep that has the translation axis.
@@ -81,7 +83,7 @@ def plot_translation(result: SweepResult, ax: AxesLike = None, detached: bool = 
         grid = rows.pivot_table(measure, index="dy", columns="dx")
         grid = grid.rename(index=lambda dy: f"{dy:g} ({dy / EYE_DISTANCE:.0%})")
         grid = grid.rename(columns=lambda dx: f"{dx:g}\n{dx / EYE_DISTANCE:.0%}")
-        _draw_heat_map(panel, grid, str(recognizer), table[measure], are_rates=measure == "rate")
+        _draw_heat_map(panel, grid, str(recognizer), table[measure], are_rates=measure != "drift")
         panel.set(xlabel="shift right", ylabel="shift down")
     return style.figure_of(panels[0])
 
@@ -112,8 +114,8 @@ def plot_tolerance(result: SweepResult, ax: AxesLike = None, detached: bool = Fa
 
 
 def _measure(curves: DataFrame) -> str:
-    """The column to draw. A sweep without a gallery has no rates."""
-    return "rate" if "rate" in curves else "drift"
+    """The column to draw. A sweep of pairs has no ranks, and one without a gallery has only drift."""
+    return next(name for name in ("rate", *_OTHER_MEASURES) if name in curves)
 
 
 def _draw_curves(panel: Axes, result: SweepResult, curves: DataFrame, axis: str) -> tuple[list[Line2D], list[str]]:

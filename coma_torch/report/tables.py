@@ -6,7 +6,8 @@ import pandas as pd
 from pandas import DataFrame
 
 from coma_torch.evaluation.aligners.result import Comparison
-from coma_torch.evaluation.sweeps.result import DEFAULT_FAR, SweepResult
+from coma_torch.evaluation.metrics import DEFAULT_FAR
+from coma_torch.evaluation.sweeps.result import SweepResult
 
 _NO_FIGURE = "-"
 
@@ -43,6 +44,8 @@ def sweep_tables(result: SweepResult) -> dict[str, DataFrame]:
         tables[f"Paired differences from {baseline}"] = _difference_table(differences)
 
     verification = shown_verification(result)
+    if "accuracy" in verification:
+        tables["Ten-fold accuracy as in LFW's protocol, with its standard error"] = _accuracy_table(verification)
     if len(verification):
         far = DEFAULT_FAR if result.far is None else result.far
         title = f"Verification, with the threshold held at {100 * far:g}% FAR on aligned faces"
@@ -53,6 +56,23 @@ def sweep_tables(result: SweepResult) -> dict[str, DataFrame]:
         title = "Drift: one minus the cosine with the aligned face"
         tables[title] = _by_axis(drift, {"Drift": _cells(drift, "drift", _DRIFT)})
     return tables
+
+
+def setup_table(result: SweepResult) -> DataFrame:
+    """What each recognizer was given."""
+    rows = [
+        {
+            "Recognizer": run.name,
+            "Input": run.facts.get("input", _NO_FIGURE),
+            "Gallery faces": run.facts.get("gallery_faces", _NO_FIGURE),
+            "People": run.facts["people"] if run.facts["task"] == "identification" else _NO_FIGURE,
+            "Pairs" if run.facts["task"] == "pairs" else "Probes": len(run.measures["person"]),
+            "Face width (px)": f"{run.facts['face_width']:.0f}",
+            "Settings": sum(len(axis.offsets) for axis in run.axes),
+        }
+        for run in result.runs
+    ]
+    return DataFrame(rows).fillna(_NO_FIGURE)
 
 
 def shown_verification(result: SweepResult) -> DataFrame:
@@ -70,6 +90,15 @@ def comparison_tables(comparison: Comparison) -> dict[str, DataFrame]:
     if summary["rank1"].notna().any():
         title = f"Rank-1 (%) of {first['recognizer']} with {first['gallery_size']:,} enrolled, and 95% intervals"
         tables[title] = _aligners_by_width(summary, "rank1", _PERCENT)
+    if "tar" in summary:
+        title = f"True accepts (%) at {100 * first['far']:g}% false accepts, with a threshold for each cell"
+        tables[title] = _aligners_by_width(summary, "tar", _PERCENT)
+        tables["Those thresholds (cosine)"] = _aligners_by_width(summary, "threshold", _RATIO)
+    differences = comparison.differences()
+    for column, measure in (("rank1", "Rank-1"), ("tar", "True accepts")):
+        if column in differences:
+            title = f"{measure} minus that of {differences['baseline'].iloc[0]} (points), on the same probes"
+            tables[title] = _aligners_by_width(differences.assign(width=differences["label"]), column, _POINTS)
     if summary["eye_error"].notna().any():
         title = "Eye error (% of the eye distance), without each aligner's median offset"
         tables[title] = _aligners_by_width(summary, "eye_error", _PERCENT)
@@ -77,6 +106,21 @@ def comparison_tables(comparison: Comparison) -> dict[str, DataFrame]:
         title = "Time per face (ms), with detection if it was used"
         tables[title] = _aligners_by_width(summary, "ms_per_face", _MILLISECONDS)
     return tables
+
+
+def comparison_setup_table(comparison: Comparison) -> DataFrame:
+    """What the aligners were compared on."""
+    rows = [
+        {
+            "Recognizer": cell["recognizer"],
+            "Input": cell.get("input", _NO_FIGURE),
+            "People enrolled": cell["gallery_size"],
+            "Trials per cell": max(each["probes"] for each in comparison.cells),
+            "Boxes": cell["boxes"],
+        }
+        for cell in comparison.cells
+    ]
+    return DataFrame(rows).drop_duplicates()
 
 
 def _rate_table(summary: DataFrame) -> DataFrame:
@@ -106,6 +150,15 @@ def _verification_table(verification: DataFrame) -> DataFrame:
         "TAR0 (%)": _cells(verification, "tar0", _PERCENT),
         "TAR* (%)": _cells(verification, "tar_star", _PERCENT),
         "FAR* (%)": _cells(verification, "far_star", _FINE_PERCENT),
+        "Threshold (cosine)": _cells(verification, "threshold", _RATIO),
+    }
+    return _by_axis(verification, columns)
+
+
+def _accuracy_table(verification: DataFrame) -> DataFrame:
+    columns = {
+        "As aligned (%)": _cells(verification, "accuracy", _FINE_PERCENT),
+        "Over the axis (%)": _cells(verification, "accuracy_star", _FINE_PERCENT),
     }
     return _by_axis(verification, columns)
 
@@ -133,6 +186,8 @@ def _cell(row: dict[Any, Any], column: str, form: _Format) -> str:
     if pd.isna(row[column]):
         return _NO_FIGURE
     figure = form.write(row[column])
+    if f"{column}_se" in row:
+        return f"{figure} +/- {form.write(row[f'{column}_se'])}"
     if f"{column}_low" not in row:
         return figure
     low = form.write(row[f"{column}_low"])

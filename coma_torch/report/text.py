@@ -9,6 +9,7 @@ from coma_torch.evaluation.aligners.result import Comparison
 from coma_torch.evaluation.sweeps.result import SweepResult
 from coma_torch.geometry.frames import EYE_DISTANCE
 from coma_torch.geometry.offsets import AXES
+from coma_torch.report.advice import aligner_advice
 from coma_torch.report.tables import comparison_tables, sweep_tables
 
 _ERRORS = {"jitter": "independent jitter", "worst": "each probe's worst error", "measured": "the measured errors"}
@@ -44,6 +45,10 @@ def sweep_finding(result: SweepResult) -> str:
         success = f"names {first[aligned]:.1%} of the probes among {first['gallery_size']:,} people"
     else:
         success = f"accepts {first[aligned]:.1%} of the genuine pairs"
+    if "accuracy" in summary:
+        aligned, overall = "accuracy", "accuracy_star"
+        first, *others = _worst_axes(summary, overall)[:_MOST_RECOGNIZERS]
+        success = f"has a ten-fold accuracy of {first[aligned]:.2%}"
     if result.rank > 1:
         success += f" within rank {result.rank}"
     error = _error_in_words(first["axis"], result.sigma)
@@ -77,7 +82,7 @@ def _error_in_words(axis: str, sigma: float) -> str:
 def sweep_notes(result: SweepResult) -> list[str]:
     """What the reader of the figures should know."""
     share = max(run.facts["border_share"] for run in result.runs)
-    notes = [*result.notes, f"Up to {share:.1%} of the crops lay past their image's edge, where the border repeats."]
+    notes = [*result.notes, f"Up to {share:.1%} of the crops lay past their image's edge."]
     step = _coarsest_step(result)
     if step > _COARSEST_STEP * result.sigma:
         notes.append(f"A step of {step:g} is too coarse for a sigma of {result.sigma:g}, so r* lies too close to r0.")
@@ -96,12 +101,12 @@ def _coarsest_step(result: SweepResult) -> float:
 
 
 def comparison_finding(comparison: Comparison) -> str:
-    """A sentence for the smallest simulated width, and one for the images as they are."""
+    """What the user's aligner costs, and then the best at the smallest width and on the images as they are."""
     summary = comparison.summary().assign(label=comparison.width_labels)
     column = "rank1" if summary["rank1"].notna().any() else "eye_error"
     summary = summary.dropna(subset=column)
     as_given = summary["simulated"].eq(False)  # an older file has None where it does not know
-    sentences = []
+    sentences = [advice] if (advice := aligner_advice(comparison)) else []
     for rows in (summary[~as_given], summary[as_given]):
         if len(rows):
             smallest = rows[rows["width"] == rows["width"].min()]

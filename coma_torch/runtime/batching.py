@@ -30,6 +30,7 @@ SWEPT_FACES = BatchSize(48, 2048)  # each is cropped at many settings
 ENROLLED_FACES = BatchSize(512, 512)  # each is cropped at one
 CROPS_PER_STEP = BatchSize(576, sys.maxsize)  # crops are written and read several times
 NETWORK_CROPS = BatchSize(64, 512)
+LOW_PRECISION_CROPS = BatchSize(8, 1024)
 
 STREAMED_IMAGES = 256
 """Where the work itself sets no size."""

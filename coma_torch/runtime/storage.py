@@ -14,7 +14,7 @@ from torch import Tensor
 from coma_torch.runtime.errors import InputError, require
 from coma_torch.runtime.files import PathLike, as_path, atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _READABLE_VERSIONS = [str(version) for version in range(1, FORMAT_VERSION + 1)]
 
 

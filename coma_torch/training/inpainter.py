@@ -10,7 +10,7 @@ from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.geometry.warp import select, warp
 from coma_torch.identification.inpainter import DETAIL_TEMPLATE, TEMPLATE, Inpainter, face_zone
 from coma_torch.ops.normalise import standardise_
-from coma_torch.runtime.devices import upload
+from coma_torch.runtime.devices import mixed_precision, upload
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.options import BatchSize, Count, NonNegative, Positive
 from coma_torch.training.schedule import MuonTraining
@@ -22,7 +22,7 @@ from coma_torch.training.synthetic.poses import PoseNoise
 # The samples.
 _ALIGNER_ERROR = PoseNoise(shift=0.05, log_scale=0.06, angle_deg=3)
 _GAMMA_RANGE = (0.6, 1.7)
-_BARE_SHARE = 0.3  # have no covering
+_BARE_SHARE = 0.25  # have no covering
 _GREY_SHARE = 0.25
 _BLURRED_SHARE = 0.25
 _BLURRED_SIGMA_PX = (0.5, 2.2)
@@ -73,17 +73,14 @@ class InpainterTraining(CameraTraining, MuonTraining):
         camera: Camera,
         held_out: Camera,
         seed: int = 0,
-        epochs: Count = 12,
-        steps: Count = 500,
+        epochs: Count = 20,
+        steps: Count = 1000,
         batch: BatchSize = 48,
         learning_rate: Positive = 0.006,
         weight_decay: NonNegative = 0.02,
     ) -> None:
         super().__init__(camera, held_out, epochs, steps, seed)
-        self.batch = batch
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        torch.manual_seed(seed)
+        self.begin(batch, learning_rate, weight_decay)
         self.inpainter = Inpainter()
         self.inpainter.mean_face = mean_face(camera)
 
@@ -92,7 +89,8 @@ class InpainterTraining(CameraTraining, MuonTraining):
 
     def losses(self, rng: Rng) -> dict[str, Tensor]:
         samples = make_samples(self.camera, self.batch, rng)
-        found = self.inpainter(samples.covered)
+        with mixed_precision(self.device):
+            found = self.inpainter(samples.covered)
 
         zone = upload(face_zone(_ZONE_GROWTH), self.device)
         mask_loss = F.binary_cross_entropy_with_logits(found.logits, samples.mask, weight=zone + _MASK_BASE_WEIGHT)
@@ -128,7 +126,7 @@ def mean_face(camera: Camera) -> Tensor:
 def make_samples(camera: Camera, count: int, rng: Rng) -> Samples:
     """Faces at roughly their eyes, most of them covered, as an ordinary or a poor camera sees them."""
     bare = _bare_crops(camera, count, rng)
-    covering = random_coverings(count, TEMPLATE, camera.clutter, rng)
+    covering = random_coverings(bare, TEMPLATE, camera.tiles, camera.clutter, rng)
     stays_bare = rng.chance(_BARE_SHARE, count, 1, 1, 1)
     mask = covering.mask * ~stays_bare
     covered = bare.lerp(covering.pixels, mask * covering.opacity)

@@ -141,7 +141,7 @@ class MisalignmentMonitor(pl.Callback):
         if epochs_done % self.every != 0:
             return
         network = self.embed(pl_module) if self.embed else pl_module
-        embedder = Embedder(network, **self.options).to(pl_module.device)
+        embedder = Embedder(network, **self.options, check_input=False).to(pl_module.device)
         with across_processes():
             result = sweep(embedder, self.gallery, self.probe, self.metric.offsets, scores=False)
         self.metric.reset()

@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024) for convolution kernels.
 
-torch.optim.Muon takes matrices only, and iterates in bfloat16, which most CPUs emulate slowly.
+torch.optim.Muon takes matrices only, and always iterates in bfloat16, which most CPUs emulate slowly.
 """
 
 from collections.abc import Callable
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from coma_torch.runtime.devices import mixed_precision
 
 # Jordan et al.'s values, which are also torch.optim.Muon's defaults.
 _NEWTON_SCHULZ_STEPS = 5
@@ -22,11 +24,12 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     """Push all singular values of a wide matrix close to one, by steps of X <- aX + (bG + cG²)X with G = XXᵀ."""
     a, b, c = _QUINTIC
     matrix = matrix / (matrix.norm() + _EPSILON)
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
-    return matrix
+    with mixed_precision(matrix.device):
+        for _ in range(_NEWTON_SCHULZ_STEPS):
+            gram = matrix @ matrix.T
+            polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+            matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
+    return matrix.float()
 
 
 class Muon(torch.optim.Optimizer):

@@ -16,18 +16,22 @@ from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike, as_path
 from coma_torch.runtime.limits import MAX_CLUTTER, require_count
 from coma_torch.training.aligners.cascade import CascadeTraining
+from coma_torch.training.aligners.fine import FineTraining
 from coma_torch.training.aligners.mct import MctTraining
 from coma_torch.training.aligners.net import NetTraining
 from coma_torch.training.aligners.tiny import TinyTraining
 from coma_torch.training.gabor import train_gabor
 from coma_torch.training.inpainter import InpainterTraining
 from coma_torch.training.options import parse_options
+from coma_torch.training.proposer import ProposerTraining
 from coma_torch.training.runner import CHECKPOINT_FILE, MODEL_FILE, RECORD_FILE, Record, claimed_result, run
 from coma_torch.training.synthetic.base import CameraTraining, cameras
 
 MODULES: dict[str, type[CameraTraining]] = {
     "net": NetTraining,
     "net-tiny": TinyTraining,
+    "net-fine": FineTraining,
+    "proposer": ProposerTraining,
     "mct": MctTraining,
     "cascade": CascadeTraining,
     "inpainter": InpainterTraining,
@@ -55,8 +59,8 @@ def train(
     checkpoint after each epoch, and the same call resumes an unfinished training from there.
 
     Args:
-        model: The aligners "net", "net-tiny" (its second stage) or "mct"; the detector's "cascade"; the
-            "inpainter" of coverings; or the recognizer "gabor".
+        model: The aligners "net", with its later stages "net-tiny" and "net-fine", or "mct"; the detectors'
+            "proposer" and "cascade"; the "inpainter" of coverings; or the recognizer "gabor".
         faces: `Faces`, or anything that `load_faces` takes. "gabor" needs people with two images or more. The
             others need marked eyes in every row, and the `train` extra.
         folder: Where the training is kept. It is made if it is missing, and locked meanwhile.

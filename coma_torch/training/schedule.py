@@ -22,15 +22,19 @@ def learning_rate_factor(done: int, total: int) -> float:
 
 
 class MuonTraining(SeededModule):
-    """Minimises the sum of `losses`, with Muon for the wide layers and Adam for the rest.
+    """Minimises the sum of `losses`, with Muon for the wide layers and Adam for the rest."""
 
-    Attributes:
-        learning_rate: Of both optimizers, on the plateau of `learning_rate_factor`.
-        weight_decay: Of the wide layers.
-    """
+    def begin(self, batch: int, learning_rate: float, weight_decay: float) -> None:
+        """Take the options that all such trainings have, and seed the first weights. Call it before making those.
 
-    learning_rate: float
-    weight_decay: float
+        Args:
+            learning_rate: Of both optimizers, on the plateau of `learning_rate_factor`.
+            weight_decay: Of the wide layers.
+        """
+        self.batch = batch
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        torch.manual_seed(self.seed)
 
     def losses(self, rng: Rng) -> dict[str, Tensor]:
         """One batch's losses, by the names that they are logged under."""

@@ -26,7 +26,7 @@ def run(session: Session) -> None:
     session.outputs.file(out, may_replace=crops is not None and crops.manifest_is_unfinished)
 
     aligner = load_aligner(args.aligner, session.device)
-    detector = load_detector(args.cascade, session.device, args.smallest)
+    detector = load_detector(args.detector, session.device, args.smallest)
     found = find_eyes(faces, aligner, detector=detector, every_face=args.every_face, progress=args.progress)
     session.note(found.faces.notes)
     unboxed = int(faces.rough_boxes().isnan().any(1).sum())

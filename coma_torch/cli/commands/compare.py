@@ -28,6 +28,8 @@ def run(session: Session) -> None:
         refit=refit,
         widths=None if args.as_they_are else args.widths,
         boxes=args.boxes,
+        detector=args.detector if args.boxes == "detector" else None,
+        far=args.far,
         draws=args.draws,
         seed=args.seed,
         progress=args.progress,

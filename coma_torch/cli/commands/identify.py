@@ -18,7 +18,7 @@ def run(session: Session) -> None:
     faces = session.faces()
     people = None if looks_stored(Path(args.gallery)) else session.other_faces(args.gallery)
     out = session.output_file()
-    detector = load_detector(args.cascade, session.device, args.smallest)
+    detector = load_detector(args.detector, session.device, args.smallest)
     faces.inspect()  # an unreadable photo stops us before the long enrolment
 
     gallery = open_gallery(session, args.gallery) if people is None else new_gallery(session, people)

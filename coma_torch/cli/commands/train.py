@@ -21,6 +21,8 @@ def run(session: Session) -> None:
     folder = Path(arguments.out)
     writable(folder)
     faces = session.faces()
+    for source in arguments.more_faces or ():
+        faces = faces.followed_by(session.other_faces(source, need_identities=False))
 
     session.inputs.add(options.values())
     session.outputs.expect([folder / MODEL_FILE], arguments.overwrite)

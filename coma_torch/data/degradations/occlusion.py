@@ -33,7 +33,7 @@ _PATCH_HALF_HEIGHT = (4, 16)
 _PATCH_FLATNESS = (0.3, 1)  # the share of plain grey in its texture
 
 
-class _FaceGrid(NamedTuple):
+class FaceGrid(NamedTuple):
     """Each pixel's (N, 1, H, W) place in the face frame, and the (N, 1, 1, 1) size of a pixel there."""
 
     x: Tensor
@@ -54,7 +54,7 @@ def add_glasses(images: Tensor, marks: Tensor, rng: Rng) -> Tensor:
     """
     images = float_batch(images)
     require_rng(rng, images)
-    grid = _face_grid(images, host_marks(marks, images))
+    grid = face_grid(images, host_marks(marks, images))
     each = (len(images), 1, 1, 1)
     x = (grid.x - rng.normal(_GLASSES_X_SIGMA, *each)).abs()  # one lens is the other's mirror image
     y = grid.y - rng.uniform(*_GLASSES_Y, *each)
@@ -66,10 +66,10 @@ def add_glasses(images: Tensor, marks: Tensor, rng: Rng) -> Tensor:
     to_bar = torch.where(beside_lenses, (y - _BAR_Y).abs(), _FAR)
     to_rim = outside_lens.abs().minimum(to_bar)
     thickness = rng.uniform(*_RIM_THICKNESS, *each)
-    rims = _coverage(to_rim - thickness / 2, grid.pixel)
+    rims = coverage(to_rim - thickness / 2, grid.pixel)
     rims = rims * (thickness / grid.pixel).clamp(max=1)  # a rim thinner than a pixel is fainter
 
-    lenses = _coverage(outside_lens, grid.pixel) * _mostly_low(rng, each) * _MAX_LENS_OPACITY
+    lenses = coverage(outside_lens, grid.pixel) * _mostly_low(rng, each) * _MAX_LENS_OPACITY
     lens_grey = _mostly_low(rng, each)
     rim_grey = _mostly_low(rng, each)
     return images.lerp(lens_grey, lenses).lerp(rim_grey, rims)
@@ -96,7 +96,7 @@ def occlude(images: Tensor, marks: Tensor, rng: Rng) -> Tensor:
     """
     images = float_batch(images)
     require_rng(rng, images)
-    grid = _face_grid(images, host_marks(marks, images))
+    grid = face_grid(images, host_marks(marks, images))
     each = (len(images), 1, 1, 1)
     centre_x = rng.uniform(*_PATCH_X, *each)
     half_width = rng.uniform(*_PATCH_HALF_WIDTH, *each)
@@ -104,7 +104,7 @@ def occlude(images: Tensor, marks: Tensor, rng: Rng) -> Tensor:
     half_height = rng.uniform(*_PATCH_HALF_HEIGHT, *each)
     outside_x = (grid.x - centre_x).abs() - half_width
     outside_y = (grid.y - centre_y).abs() - half_height
-    covered = _coverage(outside_x.maximum(outside_y), grid.pixel)
+    covered = coverage(outside_x.maximum(outside_y), grid.pixel)
 
     texture = images.roll(1, dims=0).flip(2)
     grey = rng.uniform(0, 1, *each)
@@ -112,7 +112,8 @@ def occlude(images: Tensor, marks: Tensor, rng: Rng) -> Tensor:
     return images.lerp(texture.lerp(grey, flatness), covered)
 
 
-def _face_grid(images: Tensor, marks: Tensor) -> _FaceGrid:
+def face_grid(images: Tensor, marks: Tensor) -> FaceGrid:
+    """The place of each pixel of (N, C, H, W) images on its face, from (N, K, 2) marks on the host."""
     eyes = marks[:, :2]
     face_from_image = upload(similarity(eyes, face_eyes(eyes)), images.device)
     face_from_image = face_from_image[:, None, None, None]
@@ -125,7 +126,7 @@ def _face_grid(images: Tensor, marks: Tensor) -> _FaceGrid:
         return by_x * image_x + (by_y * image_y + shift)
 
     x_row, y_row = face_from_image.unbind(-2)
-    return _FaceGrid(coordinate(x_row), coordinate(y_row), pixel=face_from_image[..., 0].norm(dim=-1))
+    return FaceGrid(coordinate(x_row), coordinate(y_row), pixel=face_from_image[..., 0].norm(dim=-1))
 
 
 def _outside_superellipse(x: Tensor, y: Tensor, half_width: Tensor, half_height: Tensor) -> Tensor:
@@ -136,7 +137,7 @@ def _outside_superellipse(x: Tensor, y: Tensor, half_width: Tensor, half_height:
     return (radius - 1) * half_height
 
 
-def _coverage(outside: Tensor, pixel: Tensor) -> Tensor:
+def coverage(outside: Tensor, pixel: Tensor) -> Tensor:
     """The share of each pixel that a shape covers, from how far the pixel's centre lies outside it."""
     return (0.5 - outside / pixel).clamp(0, 1)
 

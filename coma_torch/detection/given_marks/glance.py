@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.alignment.base import CONFIDENT
-from coma_torch.alignment.net import COARSE, NetAligner
+from coma_torch.alignment.net import NetAligner
 from coma_torch.data.faces import Faces
 from coma_torch.detection.given_marks.distances import mark_error
 from coma_torch.detection.loader import shipped_detector
@@ -58,9 +58,9 @@ def _glance_at_faces(faces: Faces, device: torch.device) -> Glance:
 
 
 def _glance_at_images(net: NetAligner, images: Images, given_eyes: Tensor, boxes: Tensor) -> Glance:
-    image_from_crop = COARSE.image_from_crop(given_eyes)
+    image_from_crop = net.coarse.template.image_from_crop(given_eyes)
     crops = net.coarse.crops(images, image_from_crop)
-    found = net.coarse.read(crops, image_from_crop, given_eyes)
+    found = net.coarse.read(crops, image_from_crop)
 
     flat = torch.zeros(len(images), dtype=torch.bool)
     doubtful = (found.confidence < CLEARS).nonzero()[:, 0]

@@ -8,7 +8,7 @@ from torch import Tensor
 from coma_torch.alignment.base import CONFIDENT
 from coma_torch.alignment.net import NetAligner
 from coma_torch.data.faces import Faces
-from coma_torch.detection.detector import Detector
+from coma_torch.detection.detector import TwoStageDetector
 from coma_torch.detection.given_marks.distances import OFF, SAME_FACE, is_rescaled, mark_error
 from coma_torch.detection.joining import concatenate
 from coma_torch.detection.loader import shipped_detector
@@ -66,7 +66,7 @@ def _search_faces(faces: Faces, device: torch.device) -> Search:
         return map_chunks(search_chunk, faces, device)
 
 
-def _search_images(detector: Detector, images: Images, given_eyes: Tensor) -> Search:
+def _search_images(detector: TwoStageDetector, images: Images, given_eyes: Tensor) -> Search:
     """Align from the marks, and detect in the images where that leaves a doubt."""
     aligned = detector.aligner.align_from(images, given_eyes)
     error = mark_error(aligned.eyes, given_eyes)
@@ -90,8 +90,8 @@ def _is_covered_face(net: NetAligner, images: Images, given_eyes: Tensor) -> Ten
     return same_eyes & (fine.confidence >= _COVERED_CONFIDENCE)
 
 
-def _detect(detector: Detector, images: Images, rows: Tensor) -> _Sightings:
-    detections = detector.detect(select(images, rows))
+def _detect(detector: TwoStageDetector, images: Images, rows: Tensor) -> _Sightings:
+    detections = detector.detect(select(images, rows), turns=False)
     image, marks, confidence = download(detections.image, detections.marks, detections.confidence)
     return _Sightings(rows[image], marks, confidence)
 

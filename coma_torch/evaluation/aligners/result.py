@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from coma_torch.evaluation.intervals import estimate, resample
+from coma_torch.evaluation.intervals import estimate, estimate_difference, resample
 from coma_torch.evaluation.privacy import public_label, public_notes
 from coma_torch.evaluation.sweeps.result import data_frame
 from coma_torch.evaluation.sweeps.tables import Row, bounded
@@ -35,18 +35,23 @@ class CellOutcomes(NamedTuple):
         offsets: (M, 2, 2) from the true eyes to the method's, per draw of a face with marks. NaN is a missed face.
         hits: (N,) whether each draw of a probe was named at rank 1. Empty without a gallery.
         person: (N,) whom each draw shows, for intervals over people.
+        accepts: (N,) whether it passed verification as its own person. Empty unless that was asked for.
     """
 
     offsets: Tensor
     hits: Tensor
     person: Tensor
+    accepts: Tensor
 
     def by_key(self, cell: int) -> dict[str, Tensor]:
         """The tensors under the keys that `Comparison.tensors` has for that cell."""
         return {f"{cell}/{name}": tensor for name, tensor in self._asdict().items()}
 
 
-NO_OUTCOMES = CellOutcomes(offsets=torch.empty(0, 2, 2), hits=torch.empty(0, dtype=torch.bool), person=torch.empty(0))
+_NO_DECISIONS = torch.empty(0, dtype=torch.bool)
+NO_OUTCOMES = CellOutcomes(
+    offsets=torch.empty(0, 2, 2), hits=_NO_DECISIONS, person=torch.empty(0), accepts=_NO_DECISIONS
+)
 NO_FIGURES = {"ms_per_face": None, "missed": None, "probes": 0}
 
 
@@ -81,12 +86,14 @@ class Comparison:
             face; "i/hits" (N,) whether each probe was named at rank 1; and "i/person" (N,) whom it shows.
         notes: What was found, made or left out on the way.
         seed: Of the bootstrap.
+        paired: Whether all cells had the same faces. Those of several runs may not.
     """
 
     cells: list[dict[str, Any]]
     tensors: dict[str, Tensor]
     notes: list[str]
     seed: int = 0
+    paired: bool = True
 
     def errors(self, cell: int) -> Tensor:
         """One cell's eye errors, without the aligner's median offset.
@@ -119,14 +126,47 @@ class Comparison:
         table = data_frame(self._row(cell) for cell in range(len(self.cells)))
         return table.astype(dict.fromkeys(_FLOAT_COLUMNS, float))
 
+    @property
+    def baseline(self) -> str | None:
+        """The user's own aligner: the first one that is not "marked". None unless the cells are paired."""
+        if not self.paired:
+            return None
+        return next((cell["aligner"] for cell in self.cells if cell["aligner"] != "marked"), None)
+
+    def differences(self) -> "DataFrame":
+        """Each other aligner's rates minus those of `baseline`, with paired intervals.
+
+        Returns:
+            A row per aligner and width, with the differences in `rank1` and, under verification, in `tar`. A cell
+            that was scored on other probes than the baseline's has none.
+        """
+        labels = self.width_labels
+        baselines = {labels[cell]: cell for cell, facts in enumerate(self.cells) if facts["aligner"] == self.baseline}
+        rows = []
+        for cell, facts in enumerate(self.cells):
+            if baselines.get(labels[cell], cell) == cell:
+                continue
+            figures = _paired_figures(self._outcomes(cell), self._outcomes(baselines[labels[cell]]), self.seed)
+            if figures:
+                place = {"aligner": facts["aligner"], "baseline": self.baseline, "width": facts["width"]}
+                rows.append(place | figures | {"label": labels[cell]})
+        return data_frame(rows)
+
+    def _outcomes(self, cell: int) -> CellOutcomes:
+        """An older file has no `accepts`."""
+        keys = {name: f"{cell}/{name}" for name in CellOutcomes._fields}
+        return NO_OUTCOMES._replace(**{name: self.tensors[key] for name, key in keys.items() if key in self.tensors})
+
     def _row(self, cell: int) -> Row:
         facts = self.cells[cell]
-        outcomes = CellOutcomes(*(self.tensors[f"{cell}/{name}"] for name in CellOutcomes._fields))
+        outcomes = self._outcomes(cell)
         row: Row = dict.fromkeys(("aligner", "width", "eye_error", "rank1"))  # these columns come first
         row |= facts
         if len(outcomes.hits):
             rates = resample(outcomes.hits[None], outcomes.person, self.seed)
             row |= bounded("rank1", estimate(rates))
+        if len(outcomes.accepts):
+            row |= bounded("tar", estimate(resample(outcomes.accepts[None], outcomes.person, self.seed)))
         if len(outcomes.offsets):
             row |= _error_columns(outcomes.offsets)
         return row
@@ -150,7 +190,7 @@ class Comparison:
         Args:
             path: The file, which is replaced if it exists. `Comparison.read` opens it.
         """
-        header = {"cells": self.cells, "notes": public_notes(self.notes), "seed": self.seed}
+        header = {"cells": self.cells, "notes": public_notes(self.notes), "seed": self.seed, "paired": self.paired}
         write_tensors(path, "comparison", header, self.tensors)
 
     @staticmethod
@@ -167,6 +207,17 @@ class Comparison:
         require(paths, "Give the folder or the file of a comparison.")
         runs = [_read_one(path) for path in paths]
         return runs[0] if len(runs) == 1 else _side_by_side(runs)
+
+
+def _paired_figures(ours: CellOutcomes, theirs: CellOutcomes, seed: int) -> Row:
+    if not len(ours.hits) or not torch.equal(ours.person, theirs.person):
+        return {}
+    figures: Row = {}
+    for name, first, second in (("rank1", ours.hits, theirs.hits), ("tar", ours.accepts, theirs.accepts)):
+        if len(first) and len(second):
+            rates = resample(torch.stack([first, second]), ours.person, seed).unbind()
+            figures |= bounded(name, estimate_difference(*rates))
+    return figures
 
 
 def _error_columns(offsets: Tensor) -> Row:
@@ -190,7 +241,7 @@ def _read_one(path: PathLike) -> Comparison:
     if "simulated" not in header["cells"][0]:
         _upgrade(header, stored.tensors)
     notes = list(dict.fromkeys(header["notes"]))
-    return Comparison(header["cells"], stored.tensors, notes, header["seed"])
+    return Comparison(header["cells"], stored.tensors, notes, header["seed"], header.get("paired", True))
 
 
 def _side_by_side(runs: list[Comparison]) -> Comparison:
@@ -204,7 +255,7 @@ def _side_by_side(runs: list[Comparison]) -> Comparison:
         for facts in run.cells:
             cells.append(facts | {"aligner": f"{facts['aligner']} (run {number})"})
         notes += run.notes
-    return Comparison(cells, tensors, list(dict.fromkeys(notes)), runs[0].seed)
+    return Comparison(cells, tensors, list(dict.fromkeys(notes)), runs[0].seed, paired=False)
 
 
 def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:

@@ -9,12 +9,14 @@ from torch import Tensor
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.data.degradations.distance import WIDTHS
 from coma_torch.data.faces import Faces
+from coma_torch.detection.loader import DetectorLike, load_detector
 from coma_torch.detection.locate import find_eyes
 from coma_torch.evaluation.aligners.methods import MethodLike, load_methods
 from coma_torch.evaluation.aligners.result import Comparison, listed_note
 from coma_torch.evaluation.aligners.scenes import BOX_SOURCES
 from coma_torch.evaluation.aligners.setup import set_up
 from coma_torch.evaluation.aligners.trials import Cell, run_cells
+from coma_torch.evaluation.metrics import require_far
 from coma_torch.evaluation.widths import checked_widths, reachable_widths
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.classical.composite import Composite
@@ -32,6 +34,8 @@ def compare(
     refit: bool | None = None,
     widths: Sequence[float] | None = WIDTHS,
     boxes: str = "simulated",
+    detector: DetectorLike | None = None,
+    far: float | None = None,
     draws: int = 3,
     seed: int = 0,
     device: torch.device | str | None = None,
@@ -44,7 +48,8 @@ def compare(
 
     Args:
         faces: With a split, or with people to make one from. If nobody has two images, only eye errors are compared.
-        aligners: A list, or a dict by the names to show. Each is what `load_aligner` takes; "marked" for the given
+        aligners: A list, or a dict by the names to show. Put the one that you use first, after any "marked": the
+            others are set against it. Each is what `load_aligner` takes; "marked" for the given
             marks; or `Faces` that hold another tool's marks for the same files. That tool saw the images as they
             are, so all are compared on those too, and it has no figure at `widths`.
         recognizer: By default `Composite`. It is copied before it is fitted.
@@ -52,6 +57,8 @@ def compare(
         widths: Face widths in pixels, for the distance protocol. One above the faces' own median is cut to that.
             None takes the images as they are.
         boxes: "simulated" round the eyes, "detector", or "given" in the faces' box columns.
+        detector: Whose boxes "detector" takes: anything that `load_detector` does.
+        far: Also give the true-accept rate at this false-accept rate.
         draws: Of noise and of simulated boxes, per probe.
         seed: Of those draws, and of the intervals.
         device: Where the recognizer and the aligners run. By default, where the recognizer is.
@@ -70,7 +77,10 @@ def compare(
         True
     """
     require(boxes in BOX_SOURCES, f"boxes is {boxes!r}. Give simulated, detector or given.")
+    require(detector is None or boxes == "detector", 'A detector has no effect unless boxes is "detector".')
     require(len(aligners), "Give one aligner or more.")
+    if far is not None:
+        require_far(far)
     require_count("draws", draws, MAX_DRAWS)
     widths = sorted(checked_widths(widths), reverse=True)
     _require_within_limit(trials=len(faces) * draws * max(1, len(widths)) * len(aligners))
@@ -84,7 +94,8 @@ def compare(
     methods = load_methods(aligners, recognizer.device)
     if boxes == "given":
         faces = _with_checked_boxes(faces, recognizer.device)
-    setup, notes = set_up(faces, can_rank(faces), recognizer, refit, boxes, seed, progress)
+    opened = load_detector(detector, recognizer.device) if boxes == "detector" else None
+    setup, notes = set_up(faces, can_rank(faces), recognizer, refit, boxes, opened, far, seed, progress)
     widths, width_notes = reachable_widths(widths, setup.probe)
     notes += width_notes
 

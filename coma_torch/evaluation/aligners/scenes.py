@@ -10,7 +10,7 @@ from torch import Tensor
 from coma_torch.data.degradations import at_width
 from coma_torch.data.degradations.distance import rough_boxes
 from coma_torch.data.faces import Faces
-from coma_torch.detection.detector import Detector
+from coma_torch.detection.base import Detector
 from coma_torch.runtime.errors import refuse
 from coma_torch.runtime.rng import Rng
 
@@ -81,10 +81,10 @@ def _require_boxes(faces: Faces) -> None:
 
 
 def _detected_boxes(faces: Faces, detector: Detector) -> Tensor:
-    """(N, 4) the cascade's own box for the most confident face. The refined one would do every aligner's work."""
+    """(N, 4) the scanner's own box for the most confident face. The refined one would do every aligner's work."""
     boxes = torch.full((len(faces), 4), torch.nan)
     for chunk, images in faces.stream(faces.chunks()):
-        found = detector.detect(images)
+        found = detector.detect(images, turns=False)
         image = found.image.cpu()
         # Detections come image by image, with the most confident first.
         is_first = image.diff(prepend=image.new_tensor([-1])) != 0

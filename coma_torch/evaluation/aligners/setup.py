@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.detection.detector import Detector
-from coma_torch.detection.loader import load_detector, shipped_detector
+from coma_torch.detection.base import Detector
+from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.locate import find_eyes
 from coma_torch.detection.roles import with_marks
 from coma_torch.evaluation.protocol import Protocol, prepare
@@ -33,6 +33,7 @@ class Setup:
         probe_has_marks: (N,) whether a probe's eyes came with it, and are not net's.
         boxes: Where the rough boxes come from: one of `BOX_SOURCES`.
         detector: None unless the boxes are its.
+        far: The false-accept rate of verification, if that is wanted.
         seed: Of the scenes.
     """
 
@@ -44,6 +45,7 @@ class Setup:
     probe_has_marks: Tensor
     boxes: str
     detector: Detector | None
+    far: float | None
     seed: int
 
     @property
@@ -53,7 +55,15 @@ class Setup:
 
 
 def set_up(
-    faces: Faces, ranked: bool, recognizer: Recognizer, refit: bool, boxes: str, seed: int, progress: bool
+    faces: Faces,
+    ranked: bool,
+    recognizer: Recognizer,
+    refit: bool,
+    boxes: str,
+    detector: Detector | None,
+    far: float | None,
+    seed: int,
+    progress: bool,
 ) -> tuple[Setup, list[str]]:
     """The checked faces in their roles, and notes. Unless `ranked`, they have no gallery."""
     device = recognizer.device
@@ -66,13 +76,14 @@ def set_up(
             train = with_marks(training_rows(faces.split), "train", device, progress)
             trained_on = train.fingerprints()
         protocol = prepare(faces.gallery, faces.probe, [trained_on], device, progress=progress)
+        recognizer.settle_input(protocol.probe)
+    require(far is None or protocol, "Verification needs two images of some people.")
 
     candidates = faces.probe if protocol and faces.probe.marked.any() else faces
     marked = with_marks(candidates[candidates.marked], "probe", device)
     require(protocol or len(marked), "There is nothing to compare: give marked eyes, or two images of some people.")
     probe = protocol.probe if protocol else marked
-    detector = load_detector(device=device) if boxes == "detector" else None
-    setup = Setup(recognizer, protocol, train, probe, marked, _is_among(probe, marked), boxes, detector, seed)
+    setup = Setup(recognizer, protocol, train, probe, marked, _is_among(probe, marked), boxes, detector, far, seed)
     return setup, _notes(setup)
 
 
@@ -82,6 +93,7 @@ def _notes(setup: Setup) -> list[str]:
         notes += setup.train.notes
     if setup.protocol:
         notes += setup.protocol.notes
+        notes += setup.recognizer.notes if setup.recognizer.wraps_network else ()
     else:
         notes.append("Nobody has two images, so only eye errors are compared.")
     if _marked_by_net(setup.marked, setup.recognizer.device):

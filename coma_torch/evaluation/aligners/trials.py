@@ -13,6 +13,7 @@ from coma_torch.evaluation.aligners.methods import Aligned, Method, align_scene,
 from coma_torch.evaluation.aligners.result import NO_FIGURES, NO_OUTCOMES, CellOutcomes
 from coma_torch.evaluation.aligners.scenes import Scene, make_scene, scene_in_parts
 from coma_torch.evaluation.aligners.setup import Setup
+from coma_torch.evaluation.metrics import allowed_false_accepts, threshold_at_far
 from coma_torch.evaluation.protocol import Protocol
 from coma_torch.evaluation.sweeps.engine import SweepJob
 from coma_torch.evaluation.widths import own_width
@@ -38,13 +39,17 @@ class _Role(IntEnum):
 
 
 class _Trial(NamedTuple):
-    """One method's outcomes, per draw. There are no `hits` without a gallery."""
+    """One method's outcomes, per draw. There are no `hits` without a gallery, and no `scores` without `far`.
+
+    Those are (N, 1 + M): of the draw's own person, and of its impostors.
+    """
 
     row: Tensor
     offsets: Tensor
     missed: Tensor
     ms: Tensor
     hits: Tensor
+    scores: Tensor
 
     @staticmethod
     def join(parts: Sequence["_Trial"]) -> "_Trial":
@@ -58,6 +63,7 @@ _NO_DRAWS = _Trial(
     missed=torch.empty(0, dtype=torch.bool),
     ms=torch.empty(0),
     hits=NO_OUTCOMES.hits,
+    scores=torch.empty(0),
 )
 
 
@@ -104,21 +110,21 @@ def _jobs(setup: Setup, methods: dict[str, Method], width: float | None) -> Iter
         recognizer = setup.recognizer
         if setup.train is not None:
             recognizer = copy.deepcopy(recognizer).fit(aligned_train[aligned_train.marked])
-        yield name, _enrolled(recognizer, aligned_gallery, protocol)
+        yield name, _enrolled(recognizer, aligned_gallery, protocol, detailed=setup.far is not None)
 
 
 def _enrolment_scene(setup: Setup, faces: Faces, role: _Role, width: float | None) -> Scene:
     return make_scene(faces, width, draws=1, boxes=setup.boxes, detector=setup.detector, seed=role.seed(setup.seed))
 
 
-def _enrolled(recognizer: Recognizer, gallery: Faces, protocol: Protocol) -> SweepJob:
+def _enrolled(recognizer: Recognizer, gallery: Faces, protocol: Protocol, detailed: bool) -> SweepJob:
     """Enrol with one method's marks. A person whose gallery face it misses can never be named."""
     found = gallery.marked
     require(found.any(), "One of the aligners found no face in the gallery.")
     person = protocol.person[found].to(recognizer.device)
     people = Enrolled(enrol(recognizer, gallery[found]), person, protocol.people)
     no_offset = torch.zeros(1, 2, 2)
-    return SweepJob(recognizer, people, no_offset, detailed=False)
+    return SweepJob(recognizer, people, no_offset, detailed)
 
 
 def _trials_at(
@@ -139,31 +145,36 @@ def _trials(
     faces = setup.probe if role is _Role.PROBE else setup.marked
     ready = {name: matched(method, faces) for name, method in methods.items()}
     parts = {name: [_NO_DRAWS] for name in methods}
+    impostors = torch.empty(len(faces), 0, dtype=torch.long)
+    if setup.protocol and setup.far is not None:
+        impostors = setup.protocol.impostors(len(methods) * draws, setup.seed)
     for scene in scene_in_parts(faces, width, draws, setup.boxes, setup.detector, role.seed(setup.seed)):
         for name, method in ready.items():
             aligned = align_scene(scene, method)
-            hits = NO_OUTCOMES.hits
+            trial = _trial(scene, aligned)
             if setup.protocol and role is _Role.PROBE:
-                hits = _hits(jobs[name], aligned.faces, setup.protocol.own[scene.row])
-            parts[name].append(_trial(scene, aligned, hits))
+                trial = _ranked(trial, jobs[name], aligned.faces, setup.protocol.own[scene.row], impostors[scene.row])
+            parts[name].append(trial)
     return {name: _Trial.join(parts[name]) for name in methods}
 
 
-def _trial(scene: Scene, aligned: Aligned, hits: Tensor) -> _Trial:
+def _trial(scene: Scene, aligned: Aligned) -> _Trial:
     offsets = offsets_between(scene.faces.eyes, aligned.faces.eyes)
     ms = torch.full((len(scene.row),), aligned.ms_per_face)
-    return _Trial(row=scene.row, offsets=offsets, missed=~aligned.faces.marked, ms=ms, hits=hits)
+    return _NO_DRAWS._replace(row=scene.row, offsets=offsets, missed=~aligned.faces.marked, ms=ms)
 
 
-def _hits(job: SweepJob, probe: Faces, own: Tensor) -> Tensor:
-    """(N,) whether each probe's own person ranks first. A probe without marks is a miss."""
+def _ranked(trial: _Trial, job: SweepJob, probe: Faces, own: Tensor, impostors: Tensor) -> _Trial:
+    """The trial with its hits and scores. A probe without marks is a miss and a false reject, with no other trial."""
     hits = torch.zeros(len(probe), dtype=torch.bool)
+    scores = torch.full((len(probe), 1 + impostors.shape[1]), torch.nan)
     found = probe.marked
     if found.any():
-        no_impostors = own.new_empty(int(found.sum()), 0)
-        ranks = job.run(probe[found], own[found], no_impostors)["rank"]
-        hits[found] = ranks[0] == 1
-    return hits
+        measures = job.run(probe[found], own[found], impostors[found])
+        hits[found] = measures["rank"][0] == 1
+        if job.detailed:
+            scores[found] = torch.cat([measures["genuine"][0, :, None], measures["impostor"][0]], 1)
+    return trial._replace(hits=hits, scores=scores)
 
 
 def _cell(setup: Setup, name: str, method: Method, width: float | None, trial: _Trial | None) -> Cell:
@@ -177,6 +188,7 @@ def _cell(setup: Setup, name: str, method: Method, width: float | None, trial: _
         "boxes": setup.boxes,
         "gallery_size": setup.protocol.people if setup.protocol else 0,
         "recognizer": setup.recognizer.name,
+        "input": setup.recognizer.describe_input(),
     }
     return Cell(facts, scored.outcomes)
 
@@ -189,5 +201,18 @@ def _scored(setup: Setup, method: Method, trial: _Trial) -> Cell:
     person = labels[trial.row[counted]]
     ms_per_face = None if isinstance(method, Faces) else float(trial.ms.mean())
     missed = float(trial.missed[counted].double().mean()) if counted.any() else None
-    figures = {"ms_per_face": ms_per_face, "missed": missed, "probes": len(hits)}
-    return Cell(figures, CellOutcomes(trial.offsets, hits, person))
+    figures: dict[str, Any] = {"ms_per_face": ms_per_face, "missed": missed, "probes": len(hits)}
+    accepts = NO_OUTCOMES.accepts
+    if setup.far is not None and len(hits):
+        scores = trial.scores[counted]
+        figures |= {"far": setup.far, "threshold": _threshold(scores[:, 1:], setup.far)}
+        accepts = scores[:, 0] > figures["threshold"]
+    return Cell(figures, CellOutcomes(trial.offsets, hits, person, accepts))
+
+
+def _threshold(impostor_scores: Tensor, far: float) -> float:
+    trials = int((~impostor_scores.isnan()).sum())
+    require(
+        allowed_false_accepts(far, trials) >= 1, f"{trials} impostor trials cannot show a false-accept rate of {far}."
+    )
+    return threshold_at_far(impostor_scores, far)

@@ -13,19 +13,23 @@ from tqdm import tqdm
 
 from coma_torch.data.degradations import at_width
 from coma_torch.data.faces import Faces
-from coma_torch.evaluation.metrics import WORST_RANK, ranks
+from coma_torch.evaluation.metrics import WORST_RANK, claimed_scores, ranks
 from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
+from coma_torch.evaluation.sweeps.predicting.screen import NetworkScreen
 from coma_torch.evaluation.sweeps.screening.screen import Screen
 from coma_torch.geometry.view import View
 from coma_torch.recognition.base import Probes, Recognizer
 from coma_torch.recognition.chunks import faces_per_chunk, settings_per_step
 from coma_torch.recognition.classical.subspace import Subspace
 from coma_torch.recognition.enrolment import Enrolled
+from coma_torch.recognition.remedies import Remedy
 from coma_torch.runtime.devices import download, full_precision, upload
 from coma_torch.runtime.distributed import all_gather, shard
 from coma_torch.runtime.progress import progress_bar
 
 _WORTH_SCREENING = 4000  # crops, from which the screen repays its set-up; chosen by trial
+_WORTH_PREDICTING = 1000  # the same for a network's predictions
+_FEWEST_SETTINGS_TO_PREDICT = 30
 _FORECAST_AFTER_S = 2  # a round number: long enough to show the pace
 _WORTH_FORECASTING_S = 20  # a round number: a shorter wait needs no warning
 
@@ -43,12 +47,15 @@ class SweepJob:
     Attributes:
         enrolled: None when only drift is measured.
         detailed: Keep exact ranks, scores and drift. Otherwise a rank says only whether it is 1.
+        predictor: For a network's fast sweep. Its measures also have "predicted" (1, N): the share of each probe's
+            crops that were not computed, or NaN where the check failed and all were.
     """
 
     recognizer: Recognizer
     enrolled: Enrolled | None
     settings: Tensor
     detailed: bool
+    predictor: NetworkScreen | None = None
 
     def run(
         self,
@@ -79,12 +86,28 @@ class SweepJob:
                 view = stage.view(images, marks, device).spread(self.settings)
                 if screen:
                     measures = _screened(screen, view, own[chunk], advance)
+                elif self.predictor:
+                    measures = self._predict(view, own[chunk], impostors[chunk], seed + chunk.start, collector, advance)
                 else:
                     measures = self.measure(view, own[chunk], impostors[chunk], advance)
                 collector.add(chunk, measures)
                 if checkpoint:
                     checkpoint.write(chunk, measures)
         return collector.gather()
+
+    def _predict(
+        self, view: View, own: Tensor, impostors: Tensor, seed: int, collector: "_Collector", advance: Advance
+    ) -> Measures:
+        """One chunk by the predictor, unless its check fails here or has failed before."""
+        assert self.predictor is not None
+        screened = None if collector.has_nan("predicted") else self.predictor.measure(view, own, impostors, seed)
+        if screened is None or screened.measures is None:
+            measures = self.measure(view, own, impostors, advance)
+            measures.pop("drift", None)
+            return measures | {"predicted": torch.full((1, len(own)), torch.nan)}
+        crops = math.prod(view.shape)
+        advance(crops)
+        return screened.measures | {"predicted": torch.full((1, len(own)), 1 - screened.computed / crops)}
 
     @torch.no_grad()
     def measure(self, view: View, own: Tensor, impostors: Tensor, advance: Advance) -> Measures:
@@ -120,8 +143,7 @@ class SweepJob:
         scores = self.enrolled.by_person(self.recognizer.compare(probes, self.enrolled.entries))
         measures = {"rank": ranks(scores, own)}
         if self.detailed:
-            claimed = torch.cat([own[:, None], impostors], 1)
-            trials = scores.gather(2, claimed.expand(len(scores), -1, -1))
+            trials = claimed_scores(scores, own, impostors)
             measures["genuine"] = trials[..., 0]
             measures["impostor"] = trials[..., 1:]
         return measures
@@ -137,6 +159,24 @@ class SweepJob:
         if probes * len(self.settings) < _WORTH_SCREENING:
             return None
         return Screen(self.recognizer, self.enrolled)
+
+
+def is_worth_predicting(job: SweepJob, probes: int) -> bool:
+    """Whether the job is large enough, and its recognizer a network whose scores are those of its embeddings."""
+    parts = list(job.recognizer.modules())
+    if not job.enrolled or not job.recognizer.wraps_network or not all(map(_scores_by_embedding, parts)):
+        return False
+    return len(job.settings) >= _FEWEST_SETTINGS_TO_PREDICT and probes * len(job.settings) >= _WORTH_PREDICTING
+
+
+def _scores_by_embedding(part: object) -> bool:
+    own_class = type(part)
+    if not issubclass(own_class, Recognizer):
+        return True
+    return own_class.read in (Recognizer.read, Remedy.read) and own_class.compare in (
+        Recognizer.compare,
+        Remedy.compare,
+    )
 
 
 def label_at_width(label: str, width: float | None) -> str:
@@ -180,6 +220,9 @@ class _Collector:
             if name not in self._blocks:
                 self._blocks[name] = values.new_zeros(len(values), self._probes, *values.shape[2:])
             self._blocks[name][:, chunk] = values
+
+    def has_nan(self, name: str) -> bool:
+        return name in self._blocks and bool(self._blocks[name].isnan().any())
 
     def resume(self, checkpoint: Checkpoint | None) -> list[slice]:
         """Add the chunks that the checkpoint holds, and return the others."""

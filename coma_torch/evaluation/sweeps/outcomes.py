@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
@@ -29,6 +29,9 @@ class SweepFacts(TypedDict):
         border_share: Of the crops' pixels that lie past their image's edge.
         notes: What was found, made or left out on the way.
         widths: The simulated face widths, in the order of "rank_by_width".
+        gallery_faces: How many are enrolled. Older files lack this and the next two.
+        input: The recognizer's crops, in words.
+        verified_far: If most scores are predictions: the one false-accept rate at which their decisions hold.
     """
 
     task: Task
@@ -38,6 +41,9 @@ class SweepFacts(TypedDict):
     border_share: float
     notes: list[str]
     widths: list[float]
+    gallery_faces: NotRequired[int]
+    input: NotRequired[str]
+    verified_far: NotRequired[float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +77,25 @@ class Outcomes:
         task = self.facts["task"]
         if task == "drift" or (task == "pairs" and name == "rank"):
             raise InputError(f"A sweep of {task} has no {name} figures.")
-        raise InputError(f"The sweep of {self.name} kept rank-1 only. Sweep again with scores=True (--scores).")
+        raise self._lacks_scores()
+
+    def _lacks_scores(self) -> InputError:
+        far = self.facts.get("verified_far")
+        kept = "rank-1" if far is None else f"its decisions at a false-accept rate of {far:g}"
+        return InputError(f"The sweep of {self.name} kept {kept} only. Sweep again with scores=True (--scores).")
+
+    def require_verified(self, far: float) -> None:
+        """Refuse a false-accept rate at which the scores may be predictions that nothing checked."""
+        if self.facts.get("verified_far") not in (None, far):
+            raise self._lacks_scores()
 
     def hits(self, rank: int = 1) -> Tensor:
         """(S, N) whether each probe's own person is among the first `rank`."""
         require_rank(rank)
         if rank > 1:
             self.measure("genuine")  # refuses a sweep without scores, whose ranks past the first are not exact
+            if self.facts.get("verified_far") is not None:
+                raise self._lacks_scores()
         return self.measure("rank") <= rank
 
     def over(self, axis: Axis, values: Tensor, sigma: float, high_is_bad: bool = False) -> Tensor:

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.evaluation.metrics import WORST_RANK
+from coma_torch.evaluation.metrics import DEFAULT_FAR, WORST_RANK, equal_error_rate, threshold_at_far
 from coma_torch.evaluation.protocol import Protocol
 from coma_torch.evaluation.sweeps.axes import Axis, distinct_settings
 from coma_torch.evaluation.sweeps.checkpoint import Checkpoint
-from coma_torch.evaluation.sweeps.engine import Measures, SweepJob, label_at_width
+from coma_torch.evaluation.sweeps.engine import Measures, SweepJob, is_worth_predicting, label_at_width
 from coma_torch.evaluation.sweeps.outcomes import Outcomes, SweepFacts
 from coma_torch.evaluation.sweeps.pictures import border_share, crops_of, mean_faces
+from coma_torch.evaluation.sweeps.predicting.interpolation import plan_interpolation
+from coma_torch.evaluation.sweeps.predicting.screen import NetworkScreen
+from coma_torch.evaluation.ten_fold import ten_folds
 from coma_torch.evaluation.widths import own_width
 from coma_torch.models.fingerprints import DIGEST, EXACT_LENGTH
 from coma_torch.recognition.base import Recognizer
@@ -39,6 +42,7 @@ class SweepPlan:
     Attributes:
         settings: (S, K, 2) the distinct offsets of the axes.
         rings: The tolerance budget's axis, if it is among them. It alone is repeated at the `widths`.
+        far: Of verification, if that was asked for.
         folder: For checkpoints.
     """
 
@@ -47,18 +51,29 @@ class SweepPlan:
     settings: Tensor
     rings: Axis | None
     widths: list[float]
+    far: float | None
     show_faces: bool
     seed: int
     folder: PathLike | None
     progress: bool
 
-    def run(self, name: str, recognizer: Recognizer, detailed: bool) -> Outcomes:
-        """Sweep one recognizer. `detailed` keeps exact ranks, scores and drift."""
-        job = SweepJob(recognizer, self._enrol(recognizer), self.settings, detailed)
-        measures = self._measure(job, name)
+    def run(self, name: str, recognizer: Recognizer, scores: bool | None) -> Outcomes:
+        """Sweep one recognizer. `scores` is as for `sweep`."""
+        recognizer.settle_input(self.protocol.gallery or self.protocol.probe)
+        verifies = self.far is not None or self.protocol.task == "pairs"
+        job = SweepJob(recognizer, self._enrol(recognizer), self.settings, detailed=verifies)
+        has_worst_case = any(axis.rule == "worst" for axis in self.axes)  # which would gather the impostors' errors
+        notes: list[str] = []
+        if not scores and not (verifies and has_worst_case) and self._is_worth_predicting(job):
+            measures = self._predict(job, name, notes)
+        else:
+            wants_scores = recognizer.wraps_network if scores is None else scores  # beside a network they cost nothing
+            measures = self._score(replace(job, detailed=verifies or wants_scores), name, self.protocol.probe.marked)
+        measures = self._for_all_probes(measures)
+        verified_far = (self.far or DEFAULT_FAR) if verifies and "drift" not in measures else None
         if self.rings and self.widths:
             rings_job = replace(job, settings=distinct_settings([self.rings]).offsets, detailed=False)
-            by_width = [self._measure(rings_job, name, width)["rank"] for width in self.widths]
+            by_width = [self._ranks_at(width, rings_job, name, notes, bool(scores)) for width in self.widths]
             measures["rank_by_width"] = torch.stack(by_width)
 
         probe = self.protocol.probe
@@ -67,7 +82,7 @@ class SweepPlan:
         if self.show_faces:
             fragile = probe[_most_harmed(measures, probe.marked)]
             measures["fragile_faces"] = crops_of(fragile, recognizer.template)[:, 0]
-        return Outcomes(name, self.axes, self._facts(recognizer), measures)
+        return Outcomes(name, self.axes, self._facts(recognizer, notes, verified_far), measures)
 
     def _enrol(self, recognizer: Recognizer) -> Enrolled | None:
         if not self.protocol.gallery:
@@ -75,16 +90,70 @@ class SweepPlan:
         entries = enrol(recognizer, self.protocol.gallery, self.progress)
         return Enrolled(entries, self.protocol.person.to(recognizer.device), self.protocol.people)
 
-    def _measure(self, job: SweepJob, name: str, width: float | None = None) -> Measures:
-        """Run the job on the probes that have a face, and fill in the others as misses."""
-        found = self.protocol.probe.marked
-        probe = self.protocol.probe[found]
-        own = self.protocol.own[found]
-        impostors = self.protocol.impostors(len(job.settings), self.seed)[found]
-        checkpoint = self._checkpoint(job, label_at_width(name, width), probe, own, impostors)
-        measures = job.run(
+    def _is_worth_predicting(self, job: SweepJob) -> bool:
+        return is_worth_predicting(job, int(self.protocol.probe.marked.sum()))
+
+    def _ranks_at(self, width: float, job: SweepJob, name: str, notes: list[str], exhaustive: bool) -> Tensor:
+        label = label_at_width(name, width)
+        if not exhaustive and self._is_worth_predicting(job):
+            measures = self._predict(job, label, notes, width)
+        else:
+            measures = self._score(job, label, self.protocol.probe.marked, width)
+        return self._for_all_probes(measures)["rank"]
+
+    def _predict(self, job: SweepJob, label: str, notes: list[str], width: float | None = None) -> Measures:
+        """The fast sweep of a network, which adds a note. If any chunk fails its check, no prediction is kept."""
+        assert job.enrolled is not None
+        probe = self.protocol.probe
+        thresholds = self._thresholds(job, label) if job.detailed else []
+        has_five_marks = probe.marks.shape[1] == 5 and probe.marks[probe.marked].isfinite().all()
+        plan = plan_interpolation(job.settings, job.recognizer.template, 5 if has_five_marks else 2)
+        ranked = self.protocol.task == "identification"
+        predictor = NetworkScreen(job.recognizer, job.enrolled, plan, ranked, thresholds)
+        measures = self._score(replace(job, predictor=predictor), label, probe.marked, width)
+
+        predicted = measures.pop("predicted")[0]
+        failed = predicted.isnan()
+        if not failed.any():
+            share = max(0, float(predicted.mean()))
+            notes.append(f"{label}: {share:.0%} of the crops were predicted, and a sample of them was checked.")
+            return measures
+        notes.append(f"{label} failed the check of its predictions, so every crop was computed.")
+        if failed.all():
+            return measures
+        rest = probe.marked.clone()
+        rest[probe.marked] = ~failed
+        again = self._score(job, f"{label}, in full", rest, width)
+        for name, values in measures.items():
+            values[:, ~failed] = again[name]
+        return measures
+
+    def _thresholds(self, job: SweepJob, label: str) -> list[float]:
+        """Every threshold that verification will use. They are set on the aligned faces."""
+        aligned = self._score(replace(job, settings=job.settings[:1]), f"{label}, aligned", self.protocol.probe.marked)
+        trials = self._for_all_probes(aligned)
+        genuine = trials["genuine"][~trials["genuine"].isnan()]
+        impostor = trials["impostor"][~trials["impostor"].isnan()]
+        thresholds = [threshold_at_far(impostor, self.far or DEFAULT_FAR)]
+        equal_error = min(max(equal_error_rate(genuine, impostor), 1 / len(impostor)), 0.5)
+        thresholds.append(threshold_at_far(impostor, equal_error))
+        if self.protocol.task == "pairs" and (folds := ten_folds(genuine, impostor)):
+            thresholds += folds.thresholds.unique().tolist()
+        return thresholds
+
+    def _score(self, job: SweepJob, label: str, chosen: Tensor, width: float | None = None) -> Measures:
+        """The job's measures of the probes of an (N,) mask."""
+        probe = self.protocol.probe[chosen]
+        own = self.protocol.own[chosen]
+        impostors = self.protocol.impostors(len(self.settings), self.seed)[chosen]
+        checkpoint = self._checkpoint(job, label, probe, own, impostors)
+        return job.run(
             probe, own, impostors, width=width, seed=self.seed, checkpoint=checkpoint, progress=self.progress
         )
+
+    def _for_all_probes(self, measures: Measures) -> Measures:
+        """From those of the probes that have a face."""
+        found = self.protocol.probe.marked
         if not found.all():
             _fill_in_missing_faces(measures, found)
         if self.protocol.task == "pairs":
@@ -103,10 +172,13 @@ class SweepPlan:
             exact["gallery"] = gallery.fingerprints()[:, :EXACT_LENGTH]
             exact["enrolled"] = gallery.marks.round(decimals=_MARK_DECIMALS)
         behaviour = enrol(job.recognizer, probe[:_BEHAVIOUR_FACES])[0]
-        recipe = json.dumps([job.recognizer.recipe(), job.detailed, self.seed])
+        options = [job.recognizer.recipe(), job.detailed, self.seed]
+        if job.predictor:
+            options.append({"predicted for the false-accept rate": self.far})
+        recipe = json.dumps(options)
         return Checkpoint(Path(self.folder), label, recipe, exact, behaviour)
 
-    def _facts(self, recognizer: Recognizer) -> SweepFacts:
+    def _facts(self, recognizer: Recognizer, notes: list[str], verified_far: float | None) -> SweepFacts:
         protocol = self.protocol
         found = protocol.probe[protocol.probe.marked]
         return SweepFacts(
@@ -115,8 +187,11 @@ class SweepPlan:
             probe_set=_probe_set_checksum(protocol),
             face_width=own_width(found),
             border_share=border_share(found, recognizer.template, self.settings),
-            notes=list(dict.fromkeys(recognizer.notes + protocol.notes)),
+            notes=list(dict.fromkeys([*recognizer.notes, *protocol.notes, *notes])),
             widths=self.widths,
+            gallery_faces=len(protocol.gallery or ()),
+            input=recognizer.describe_input(),
+            verified_far=verified_far,
         )
 
 
@@ -133,7 +208,8 @@ def _as_pair_trials(measures: Measures, same: Tensor) -> Measures:
     score = measures["genuine"]
     genuine = score.masked_fill(~same, torch.nan)
     impostor = score.masked_fill(same, torch.nan)
-    return {"genuine": genuine, "impostor": impostor[..., None], "drift": measures["drift"]}
+    drift = {"drift": measures["drift"]} if "drift" in measures else {}
+    return {"genuine": genuine, "impostor": impostor[..., None], **drift}
 
 
 def _person_numbers(probe: Faces) -> Tensor:
@@ -144,12 +220,14 @@ def _person_numbers(probe: Faces) -> Tensor:
 
 
 def _most_harmed(measures: Measures, found: Tensor) -> Tensor:
-    """The rows of the probes whose misses the offsets raise most, or without ranks, of those that drift most."""
+    """The rows of the probes whose misses the offsets raise most, or else of those that drift or lose most."""
     if "rank" in measures:
         missed = (measures["rank"] > 1).float()
         harm = missed.mean(0) - missed[0]
-    else:
+    elif "drift" in measures:
         harm = measures["drift"].mean(0)
+    else:
+        harm = (measures["genuine"][0] - measures["genuine"].mean(0)).nan_to_num(0)
     count = min(_FRAGILE_FACES, int(found.sum()))
     return harm.masked_fill(~found, -torch.inf).topk(count).indices
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from coma_torch.evaluation.metrics import DEFAULT_FAR
 from coma_torch.evaluation.sweeps import tables
 from coma_torch.evaluation.sweeps.outcomes import Outcomes, tensors_under
 from coma_torch.evaluation.sweeps.tolerance import budget_sentences, tolerance_rows
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 OUTCOMES_FILE = "outcomes.safetensors"
-DEFAULT_FAR = 0.01  # a customary operating point, which 100 impostor trials can show
 
 
 def data_frame(rows: Iterable[dict[str, Any]]) -> "DataFrame":
@@ -163,9 +163,10 @@ class SweepResult:
 
         Returns:
             A row per recognizer, axis and setting, with the eyes' offsets, and with `rate`, its interval and
-            `drift` where the sweep has them.
+            `drift` where the sweep has them. Pairs have `accuracy` and `tar` in place of `rate`.
         """
-        return data_frame(row for run in self.runs for row in tables.curve_rows(run, self.rank, self.seed))
+        far = DEFAULT_FAR if self.far is None else self.far
+        return data_frame(row for run in self.runs for row in tables.curve_rows(run, self.rank, far, self.seed))
 
     def verification(self, far: float | None = None, sigma: float | None = None) -> "DataFrame":
         """EER, and TAR and FAR at a threshold that is set on aligned faces and then held. It needs scores.
@@ -176,7 +177,8 @@ class SweepResult:
 
         Returns:
             A row per recognizer and axis, with `eer0`, `tar0` and `far0` of the aligned faces, `eer_star`,
-            `tar_star` and `far_star` over the axis, the `threshold` and the numbers of trials.
+            `tar_star` and `far_star` over the axis, the `threshold` and the numbers of trials. Pairs also have LFW's
+            ten-fold `accuracy` as aligned and `accuracy_star` over the axis, each with its standard error (`_se`).
         """
         if far is None:
             far = DEFAULT_FAR if self.far is None else self.far

@@ -55,8 +55,9 @@ def sweep(
         sigma: Of the Gaussian that weights the paper's axes.
         rank: Report rank-k.
         far: Report verification at this false-accept rate.
-        scores: Keep exact ranks, scores and drift. By default they are kept for an `Embedder`, and where
-            another argument needs them. Without them a linear recognizer sweeps faster.
+        scores: Compute every crop, and keep exact ranks, scores and drift. Without this, networks and linear
+            recognizers skip the crops whose decision is clear, and keep only what `rank` and `far` need. By default
+            a network keeps its scores in a sweep that is too small to skip any.
         budget: Also sweep eye errors of growing size, for the tolerance budget.
         widths: Repeat that with the probes shrunk to these face widths, by the distance protocol. A width above the
             probes' own median is cut to that.
@@ -103,13 +104,11 @@ def sweep(
     protocol = replace(protocol, probe=protocol.probe.noting(*width_notes))
 
     plan = SweepPlan(
-        protocol, axes, settings, rings, widths, show_faces=show_faces, seed=seed, folder=checkpoint, progress=progress
+        protocol, axes, settings, rings, widths, far, show_faces, seed=seed, folder=checkpoint, progress=progress
     )
-    needs_scores = rank > 1 or far is not None or protocol.task != "identification"
-    runs = []
-    for name, recognizer in recognizers.items():
-        wants_scores = recognizer.wraps_network if scores is None else scores
-        runs.append(plan.run(name, recognizer, detailed=needs_scores or wants_scores))
+    if rank > 1 or protocol.task == "drift":
+        scores = True
+    runs = [plan.run(name, recognizer, scores) for name, recognizer in recognizers.items()]
     return SweepResult(runs, sigma, rank, far, seed)
 
 

@@ -19,6 +19,7 @@ from coma_torch.evaluation.intervals import (
 from coma_torch.evaluation.metrics import allowed_false_accepts, equal_error_rate, threshold_at_far
 from coma_torch.evaluation.sweeps.axes import Axis
 from coma_torch.evaluation.sweeps.outcomes import Outcomes
+from coma_torch.evaluation.ten_fold import Folds, mean_and_error, ten_folds
 from coma_torch.geometry.frames import EYE_DISTANCE, eye_error
 from coma_torch.runtime.errors import require
 
@@ -93,9 +94,11 @@ def difference_rows(run: Outcomes, baseline: Outcomes, sigma: float, rank: int, 
         yield row
 
 
-def curve_rows(run: Outcomes, rank: int, seed: int) -> Iterator[Row]:
+def curve_rows(run: Outcomes, rank: int, far: float, seed: int) -> Iterator[Row]:
     """One row per axis and setting."""
     figures = _figures_by_setting(run, rank, seed)
+    if run.facts["task"] == "pairs":
+        figures = _pair_figures_by_setting(run, far) | figures
     for axis in run.axes:
         columns = _offset_columns(axis)
         for name, figure in figures.items():
@@ -117,6 +120,18 @@ def _figures_by_setting(run: Outcomes, rank: int, seed: int) -> dict[str, Tensor
         columns["rate_high"] = torch.cat([part.high for part in parts])
     if "drift" in run.measures:
         columns["drift"] = run.measures["drift"].nanmean(1)
+    return columns
+
+
+def _pair_figures_by_setting(run: Outcomes, far: float) -> dict[str, Tensor]:
+    """(S,) columns: the ten-fold accuracy if the pairs are enough for it, and the true-accept rate."""
+    run.require_verified(far)
+    trials = _trials(run)
+    columns = {}
+    if folds := ten_folds(trials.genuine[0], trials.impostor[0]):
+        decisions = zip(*folds.accepts(trials.genuine, trials.impostor), strict=True)
+        columns["accuracy"] = torch.stack([folds.accuracies(*each).mean() for each in decisions])
+    columns["tar"] = (trials.genuine > threshold_at_far(trials.impostor[0], far)).double().mean(1)
     return columns
 
 
@@ -152,6 +167,7 @@ def _trials(run: Outcomes) -> _Trials:
 
 def verification_rows(run: Outcomes, sigma: float, far: float, seed: int) -> Iterator[Row]:
     """EER, and TAR and FAR at the threshold that gives `far` on aligned faces and is then held."""
+    run.require_verified(far)
     trials = _trials(run)
     genuine_count = trials.genuine.shape[1]
     impostor_count = trials.impostor.shape[1]
@@ -164,8 +180,11 @@ def verification_rows(run: Outcomes, sigma: float, far: float, seed: int) -> Ite
     false_accepts = trials.impostor > threshold
     eer = torch.tensor(list(map(equal_error_rate, trials.genuine, trials.impostor)), dtype=torch.float64)
     tar = _rates(run, true_accepts, trials.person, sigma, seed)
+    folds = ten_folds(trials.genuine[0], trials.impostor[0]) if run.facts["task"] == "pairs" else None
     for axis in run.rated_axes:
         row: Row = {"recognizer": run.name, "axis": axis.name}
+        if folds:
+            row |= _ten_fold_columns(run, axis, trials, folds, sigma)
         row["eer0"] = float(eer[0])
         row["eer_star"] = _eer_over(run, axis, trials, eer, sigma)
         row |= bounded("tar0", estimate(tar.aligned))
@@ -173,6 +192,17 @@ def verification_rows(run: Outcomes, sigma: float, far: float, seed: int) -> Ite
         row["far0"] = float(false_accepts[0].double().mean())
         row["far_star"] = float(run.over(axis, false_accepts, sigma, high_is_bad=True).mean())
         yield row | {"threshold": threshold, "genuine_trials": genuine_count, "impostor_trials": impostor_count}
+
+
+def _ten_fold_columns(run: Outcomes, axis: Axis, trials: _Trials, folds: Folds, sigma: float) -> Row:
+    """Each fold keeps the threshold that the other folds' aligned faces gave it."""
+    true_accepts, false_accepts = folds.accepts(trials.genuine, trials.impostor)
+    aligned = folds.accuracies(true_accepts[0], false_accepts[0])
+    overall = folds.accuracies(
+        run.over(axis, true_accepts, sigma), run.over(axis, false_accepts, sigma, high_is_bad=True)
+    )
+    names = ("accuracy", "accuracy_se", "accuracy_star", "accuracy_star_se")
+    return dict(zip(names, (*mean_and_error(aligned), *mean_and_error(overall)), strict=True))
 
 
 def _eer_over(run: Outcomes, axis: Axis, trials: _Trials, eer: Tensor, sigma: float) -> float:

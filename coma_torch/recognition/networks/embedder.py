@@ -6,12 +6,20 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from coma_torch.data.faces import Faces
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.geometry.view import View
 from coma_torch.ops.normalise import unit_length
 from coma_torch.recognition.base import Recognizer
-from coma_torch.recognition.networks.calling import as_embeddings, device_of, evaluating
+from coma_torch.recognition.networks.calling import (
+    ForeignNetwork,
+    as_embeddings,
+    device_of,
+    evaluating,
+    in_fixed_batches,
+)
 from coma_torch.recognition.networks.drawn_faces import drawn_faces
+from coma_torch.recognition.networks.value_range import DEFAULT_RANGE, settle_range
 from coma_torch.runtime.batching import NETWORK_CROPS
 from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.errors import InputError, require
@@ -24,16 +32,18 @@ class Embedder(Recognizer):
     """Compares the outputs of the user's function by cosine. It computes where that function's weights are.
 
     `model(crops)` includes the mask, the order of the colours and the value range. It is differentiable in the crops
-    and in the function's weights if the function is, which an ONNX file is not.
+    and in the function's weights if the function is.
 
     Args:
         fn: (B, C, H, W) float32 crops -> (B, D), as a tensor or an array. A module runs in evaluation mode.
         template: A name or a `Template`.
         colour: The channels that `fn` takes: "rgb", "bgr" or "grey".
-        value_range: What black and white map to, such as (-1, 1) or (0, 255).
+        value_range: What black and white map to, such as (-1, 1) or (0, 255). By default it is (0, 1), unless another
+            does clearly better on the first faces that are swept, enrolled or fitted on.
         batch_size: Crops per call. By default 64 on the CPU and 512 elsewhere.
         fixed_batch: Pad the last call, for a model that takes exactly `batch_size`.
         name: The label in tables.
+        check_input: Try other ranges on those faces, and refuse a given one that another clearly beats.
 
     Example:
         >>> import torch
@@ -53,10 +63,11 @@ class Embedder(Recognizer):
         fn: Callable[[Tensor], Any],
         template: Template | str = "arcface",
         colour: str = "rgb",
-        value_range: tuple[float, float] = (0.0, 1.0),
+        value_range: Sequence[float] | None = None,
         batch_size: int | None = None,
         fixed_batch: bool = False,
         name: str | None = None,
+        check_input: bool = True,
     ) -> None:
         super().__init__()
         colour = colour.lower().replace("gray", "grey")
@@ -64,6 +75,9 @@ class Embedder(Recognizer):
         require(colour in COLOURS, f"The colour is {colour!r}. Give one of {', '.join(COLOURS)}.")
         if fixed_batch or batch_size is not None:
             require(batch_size is not None and batch_size >= 1, "batch_size must be 1 or more.")
+        self.range_is_given = value_range is not None
+        if value_range is None:
+            value_range = DEFAULT_RANGE
         require(
             len(value_range) == 2 and value_range[0] != value_range[1], "value_range is the values of black and white."
         )
@@ -74,7 +88,9 @@ class Embedder(Recognizer):
         self.template = as_template(template)
         self.colour = colour
         self.channels = 1 if colour == "grey" else 3
-        self.value_range = tuple(value_range)
+        self.value_range = (value_range[0], value_range[1])
+        self.check_input = check_input
+        self.registry_name: str | None = None  # if it was opened by a name such as "sface"
         self.batch_size = batch_size
         self.fixed_batch = fixed_batch
         if not name:
@@ -89,14 +105,29 @@ class Embedder(Recognizer):
     def wraps_network(self) -> bool:
         return True
 
-    @property
-    def notes(self) -> tuple[str, ...]:
+    def describe_input(self) -> str:
         size = f"{self.template.width}x{self.template.height}"
         black, white = self.value_range
-        return (f"{self.name} was given {size} {self.colour.upper()} crops with values in {black:g}..{white:g}.",)
+        border = ", black past the image's edge" if self.template.black_border else ""
+        return f"{size} {self.colour.upper()} crops with values in {black:g}..{white:g}{border}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = [f"{self.name} was given {self.describe_input()}."]
+        if not self.range_is_given and self.value_range != DEFAULT_RANGE:
+            notes[0] += " It tells faces apart far better in that range than in the default 0..1."
+        if isinstance(self.external, ForeignNetwork):
+            notes += self.external.notes(self.name, self.device)
+        return tuple(notes)
+
+    def settle_input(self, faces: Faces) -> None:
+        if self.check_input:
+            settle_range(self, faces)
+            self.check_input = False
 
     def arguments(self) -> dict[str, Any]:
-        return {"template": self.template, "colour": self.colour, "value_range": self.value_range}
+        arguments = {"template": self.template, "colour": self.colour, "value_range": self.value_range}
+        return arguments | {"registry_name": self.registry_name} if self.registry_name else arguments
 
     def train(self, mode: bool = True) -> Self:
         """The user's module keeps its own mode."""
@@ -113,19 +144,25 @@ class Embedder(Recognizer):
         """Any Embedder can be part of a saved model, since the user gives it again."""
 
     def with_input(self, template: Template, colour: str, value_range: Sequence[float]) -> "Embedder":
-        """The same network with another input.
+        """The same network with another input, which is taken on trust.
 
         Args:
             template: As the constructor takes it, and so are `colour` and `value_range`.
 
         Returns:
-            A new `Embedder` that shares the network, or this one if nothing changes.
+            A new `Embedder` that shares the network.
         """
-        black, white = value_range
-        value_range = (black, white)
-        if template == self.template and colour == self.colour and value_range == self.value_range:
-            return self
-        changed = Embedder(self.external, template, colour, value_range, self.batch_size, self.fixed_batch, self.name)
+        changed = Embedder(
+            self.external,
+            template,
+            colour,
+            value_range,
+            self.batch_size,
+            self.fixed_batch,
+            self.name,
+            check_input=False,
+        )
+        changed.registry_name = self.registry_name
         return changed.to(self.device)
 
     @torch.no_grad()
@@ -145,7 +182,8 @@ class Embedder(Recognizer):
     def forward(self, crops: Tensor) -> Tensor:
         inputs = self._network_input(self.prepare_crops(crops))
         with evaluating(self.external):
-            outputs = [self._call(batch) for batch in self._batches(inputs)]
+            fixed_size = self.batch_size if self.fixed_batch else None
+            outputs = [in_fixed_batches(self._call, batch, fixed_size) for batch in self._batches(inputs)]
         lengths = {output.shape[1] for output in outputs}
         require(len(lengths) == 1, f"{self.name} returned embeddings of different lengths.")
         return unit_length(torch.cat(outputs))
@@ -173,8 +211,6 @@ class Embedder(Recognizer):
 
     def _call(self, batch: Tensor) -> Tensor:
         """The network's (B, D) float32 output, on the batch's device."""
-        count = batch.shape[0]  # `len` would fix it in an exported program
-        batch = self._padded(batch)
         # Both copies are needed: a network may work in place on its input, or reuse the memory of its output.
         own_copy = batch.to(self._input_dtype(), memory_format=torch.contiguous_format, copy=True)
         try:
@@ -184,16 +220,8 @@ class Embedder(Recognizer):
                 f"{self.name} failed on a batch of shape {tuple(batch.shape)}. Check that its template and colour "
                 f"give the input size that it expects. It said: {type(error).__name__}: {error}"
             ) from error
-        embeddings = as_embeddings(output, batch.shape[0], self.name)
-        return embeddings[:count].to(batch.device, torch.float32, copy=True)
-
-    def _padded(self, batch: Tensor) -> Tensor:
-        """Fill the batch up, if the network takes exactly `batch_size`."""
-        if not self.fixed_batch or self.batch_size is None or len(batch) == self.batch_size:
-            return batch
-        filler = batch[-1:] if len(batch) else batch.new_zeros(1, *batch.shape[1:])
-        padding = filler.expand(self.batch_size - len(batch), -1, -1, -1)
-        return torch.cat([batch, padding])
+        embeddings = as_embeddings(output, batch.shape[0], self.name)  # `len` would fix it in an exported program
+        return embeddings.to(batch.device, torch.float32, copy=True)
 
     def _input_dtype(self) -> torch.dtype:
         weight = next(self.parameters(), None)

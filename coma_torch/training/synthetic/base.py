@@ -9,7 +9,7 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.models.base import Model
 from coma_torch.runtime.errors import require
-from coma_torch.training.holdout import is_held_out
+from coma_torch.training.holdout import is_held_out, person_names
 from coma_torch.training.seeded import SeededModule
 from coma_torch.training.synthetic.camera import SIDE, Camera, face_tiles
 from coma_torch.training.synthetic.clutter import make_clutter
@@ -49,19 +49,19 @@ class Cameras(NamedTuple):
 def cameras(faces: Faces, clutter: int, channels: int = 1) -> Cameras:
     """Cameras on these faces, with that many face-free tiles."""
     require(faces.marked.all(), "Training needs marked eyes in every row. `coma align` can propose them.")
-    parts = [face_tiles(images, faces.eyes[chunk], channels) for chunk, images in faces.stream(faces.chunks())]
+    parts = [face_tiles(images, faces.marks[chunk], channels) for chunk, images in faces.stream(faces.chunks())]
     tiles = torch.cat([part.tiles for part in parts])
-    eyes = torch.cat([part.eyes for part in parts])
+    marks = torch.cat([part.marks for part in parts])
     held = _validation_rows(faces)
     background = make_clutter(clutter, SIDE)
-    training = Camera(tiles[~held], eyes[~held], background)
-    held_out = Camera(tiles[held], eyes[held], background)
+    training = Camera(tiles[~held], marks[~held], background)
+    held_out = Camera(tiles[held], marks[held], background)
     return Cameras(training, held_out)
 
 
 def _validation_rows(faces: Faces) -> Tensor:
-    """(N,) the rows of the held-out people, or else those of the last person. A nameless row is a person."""
-    names = [name or str(row) for row, name in enumerate(faces.identities)]
+    """(N,) the rows of the held-out people, or else those of the last person."""
+    names = person_names(faces)
     held = is_held_out(names)
     if not held.any():
         held = torch.tensor([name == names[-1] for name in names])

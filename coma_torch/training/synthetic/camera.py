@@ -18,11 +18,14 @@ from coma_torch.geometry.warp import warp
 from coma_torch.ops.resample import area_shrink
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
+from coma_torch.training.synthetic.coverings import wear_masks
+from coma_torch.training.synthetic.heads import backs_of_heads
 
 SIDE = 128  # of a tile, in pixels
 _EYES_ABOVE_CENTRE_PX = 7
 _LARGEST_EYE_DISTANCE_PX = 34.0  # a face up to this size keeps its own pixels
 _SHRUNK_EYE_DISTANCE_PX = 28  # a larger one is shrunk to this
+_MIRRORED_ORDER = [1, 0, 2, 4, 3]  # of the five marks
 
 # The shares of a shot's faces that get each degradation, at a harshness of 1.
 _TURNED_SHARE = 0.12
@@ -41,21 +44,27 @@ _STRONG_JPEG_QUALITY = (30, 70)
 
 
 class FaceTiles(NamedTuple):
-    """(N, C, 128, 128) uint8 `tiles` around faces, and the (N, 2, 2) `eyes` in them."""
+    """(N, C, 128, 128) uint8 `tiles` around faces, and the (N, K, 2) `marks` in them."""
 
     tiles: Tensor
-    eyes: Tensor
+    marks: Tensor
 
 
 class Shot(NamedTuple):
-    """(N + M, 1, H, W) `frames` of N faces and then of M pieces of clutter, and the (N, 2, 2) `eyes` on the host."""
+    """(N + M, 1, H, W) `frames` of N faces and then of M pieces of clutter, and the (N, K, 2) `marks` on the host."""
 
     frames: Tensor
-    eyes: Tensor
+    marks: Tensor
+
+    @property
+    def eyes(self) -> Tensor:
+        """(N, 2, 2) the first two marks."""
+        return self.marks[:, :2]
 
 
-def face_tiles(images: Sequence[Tensor], eyes: Tensor, channels: int = 1) -> FaceTiles:
+def face_tiles(images: Sequence[Tensor], marks: Tensor, channels: int = 1) -> FaceTiles:
     """Cut a tile around each face. Tiles are not rotated, so the faces keep their own roll."""
+    eyes = marks[:, :2]
     distance = eye_distance(eyes)[:, None]
     pixel_size = torch.where(distance > _LARGEST_EYE_DISTANCE_PX, distance / _SHRUNK_EYE_DISTANCE_PX, 1)
     mid_eyes_in_tile = eyes.new_tensor([SIDE / 2, SIDE / 2 - _EYES_ABOVE_CENTRE_PX])
@@ -63,8 +72,8 @@ def face_tiles(images: Sequence[Tensor], eyes: Tensor, channels: int = 1) -> Fac
     scaling = torch.eye(2) * pixel_size[..., None]
     image_from_tile = torch.cat([scaling, origin[..., None]], -1)
     tiles = warp(images, image_from_tile, (SIDE, SIDE), channels)
-    eyes_in_tile = (eyes - origin[:, None]) / pixel_size[..., None]
-    return FaceTiles((tiles * 255).round().byte(), eyes_in_tile)
+    marks_in_tile = (marks - origin[:, None]) / pixel_size[..., None]
+    return FaceTiles((tiles * 255).round().byte(), marks_in_tile)
 
 
 class Camera(nn.Module):
@@ -72,7 +81,7 @@ class Camera(nn.Module):
 
     Args:
         tiles: (N, C, 128, 128) uint8, from `face_tiles`.
-        eyes: (N, 2, 2). They stay on the host, which plans the crops.
+        marks: (N, K, 2); NaN for a nose and mouth that are not given. They stay on the host, which plans the crops.
         clutter: (M, 1, 128, 128) uint8 with no face.
 
     Attributes:
@@ -82,45 +91,72 @@ class Camera(nn.Module):
     tiles: Tensor
     clutter: Tensor
 
-    def __init__(self, tiles: Tensor, eyes: Tensor, clutter: Tensor) -> None:
+    def __init__(self, tiles: Tensor, marks: Tensor, clutter: Tensor) -> None:
         super().__init__()
         self.register_buffer("tiles", tiles, persistent=False)
-        self.eyes = eyes.clone()
+        self.marks = marks.clone()
         self.register_buffer("clutter", clutter, persistent=False)
-        self.width = 2 * float(eye_distance(eyes).median())
+        self.width = 2 * float(eye_distance(marks).median())
 
-    def shoot(self, rng: Rng, width: float, faces: int, clutter: int = 0, harsh: float = 1.0) -> Shot:
+    @property
+    def eyes(self) -> Tensor:
+        """(N, 2, 2) the first two marks."""
+        return self.marks[:, :2]
+
+    def shoot(
+        self, rng: Rng, width: float, faces: int, clutter: int = 0, harsh: float = 1.0, masked: int = 0, backs: int = 0
+    ) -> Shot:
         """Frames of that many random faces at about this width, followed by that many frames of clutter.
 
         Args:
             harsh: Scales the share of faces that are turned, spectacled, occluded, cut off or smeared.
                 At 0 the frames are not degraded at all.
+            masked: So many of the first faces wear a mask or a scarf.
+            backs: So many of the last faces are made into backs of heads. Their marks say where the face was.
         """
-        frames, eyes = self._pick(rng, faces, clutter)
-        if rows := _random_rows(faces, _TURNED_SHARE, harsh, rng):
-            frames[rows], eyes[rows] = degrade.turn_heads(frames[rows], eyes[rows], rng)
-        scale = min(1.0, width / self.width)
-        shot = Shot(area_shrink(frames, scale), resize_points(eyes, scale))
+        shot = self.pose(rng, width, faces, clutter, harsh, masked, backs)
         if not harsh:
             return shot
         return _degraded(shot, width, harsh, rng)
+
+    def pose(
+        self, rng: Rng, width: float, faces: int, clutter: int = 0, harsh: float = 1.0, masked: int = 0, backs: int = 0
+    ) -> Shot:
+        """`shoot`, up to where the light and the camera come in."""
+        frames, marks = self._pick(rng, faces, clutter)
+        if rows := _random_rows(faces, _TURNED_SHARE, harsh, rng):
+            frames[rows], marks[rows] = degrade.turn_heads(frames[rows], marks[rows], rng)
+        if backs:
+            rows = slice(faces - backs, faces)
+            frames[rows] = backs_of_heads(frames[rows], marks[rows], rng)
+        scale = min(1.0, width / self.width)
+        frames = area_shrink(frames, scale)
+        marks = resize_points(marks, scale)
+        if masked:
+            frames[:masked] = wear_masks(frames[:masked], marks[:masked], self.clutter, rng)
+        if rows := _random_rows(faces, _SPECTACLED_SHARE, harsh, rng):
+            frames[rows] = degrade.add_glasses(frames[rows], marks[rows], rng)
+        if rows := _random_rows(faces, _OCCLUDED_SHARE, harsh, rng):
+            frames[rows] = degrade.occlude(frames[rows], marks[rows], rng)
+        return Shot(frames, marks)
 
     def _pick(self, rng: Rng, faces: int, clutter: int) -> Shot:
         """Random tiles as grey floats. Every other one is mirrored."""
         chosen = rng.host.below(len(self.tiles), faces)
         pictures = self.tiles[upload(chosen, self.tiles.device)]
-        eyes = self.eyes[chosen]
+        marks = self.marks[chosen]
         if clutter:
             backgrounds = self.clutter[rng.below(len(self.clutter), clutter)]
             pictures = torch.cat([pictures, backgrounds])
         pictures[::2] = pictures[::2].flip(3)
-        eyes[::2] = _mirrored(eyes[::2])
-        return Shot(as_float(pictures, 1), eyes)
+        marks[::2] = _mirrored(marks[::2])
+        return Shot(as_float(pictures, 1), marks)
 
 
-def _mirrored(eyes: Tensor) -> Tensor:
-    """The eyes in mirrored tiles, where left and right have changed places."""
-    return eyes.flip(1) * eyes.new_tensor([-1, 1]) + eyes.new_tensor([SIDE - 1, 0])
+def _mirrored(marks: Tensor) -> Tensor:
+    """The marks in mirrored tiles, where left and right have changed places."""
+    swapped = marks[:, _MIRRORED_ORDER[: marks.shape[1]]]
+    return swapped * marks.new_tensor([-1, 1]) + marks.new_tensor([SIDE - 1, 0])
 
 
 def _random_rows(faces: int, share: float, harsh: float, rng: Rng) -> slice | None:
@@ -132,20 +168,17 @@ def _random_rows(faces: int, share: float, harsh: float, rng: Rng) -> slice | No
 
 
 def _degraded(shot: Shot, width: float, harsh: float, rng: Rng) -> Shot:
-    """What happens in the scene, then in the camera, and then to the picture. It writes into the shot's frames."""
-    frames, eyes = shot
+    """What happens in the light, then in the camera, and then to the picture. It writes into the shot's frames."""
+    frames = shot.frames
+    eyes = shot.eyes
     faces = len(eyes)
-    if rows := _random_rows(faces, _SPECTACLED_SHARE, harsh, rng):
-        frames[rows] = degrade.add_glasses(frames[rows], eyes[rows], rng)
-    if rows := _random_rows(faces, _OCCLUDED_SHARE, harsh, rng):
-        frames[rows] = degrade.occlude(frames[rows], eyes[rows], rng)
     if rows := _random_rows(faces, _SMEARED_SHARE, harsh, rng):
         frames[rows] = _smeared(frames[rows], width, rng)
     frames = degrade.relight(frames, rng)
-    frames = _sensed(frames, width, rng)
+    frames = sensed(frames, width, rng)
     if rows := _random_rows(faces, _CUT_OFF_SHARE, harsh, rng):
         frames[rows] = degrade.cut_off(frames[rows], eyes[rows], rng)
-    return Shot(frames, eyes)
+    return Shot(frames, shot.marks)
 
 
 def _smeared(frames: Tensor, width: float, rng: Rng) -> Tensor:
@@ -156,7 +189,7 @@ def _smeared(frames: Tensor, width: float, rng: Rng) -> Tensor:
     return degrade.motion_blur(frames, length_px, direction)
 
 
-def _sensed(frames: Tensor, width: float, rng: Rng) -> Tensor:
+def sensed(frames: Tensor, width: float, rng: Rng) -> Tensor:
     """The lens's blur, the sensor's noise, and compression to eight bits."""
     count = len(frames)
     strong_blur_px = (0.6, 0.9 + width / 50)  # a larger face bears more

@@ -8,13 +8,14 @@ import math
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from coma_torch.data.degradations.occlusion import coverage, face_grid
 from coma_torch.geometry.frames import EYE_DISTANCE, to_face
 from coma_torch.geometry.templates import Template
 from coma_torch.runtime.devices import upload
 from coma_torch.runtime.rng import Rng
+from coma_torch.training.synthetic.materials import cloth, smooth_noise, varied_materials
 
 _SHIFT_SIGMA = 1.5  # of a covering from its usual place
 _TILT_SIGMA = 0.05  # of its slope
@@ -33,31 +34,41 @@ class Coverings(NamedTuple):
     opacity: Tensor
 
 
-def random_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) -> Coverings:
-    """Coverings for crops in the template. Their textures come in part from (M, 1, H', W') uint8 clutter."""
-    first = _single_coverings(count, template, clutter, rng)
-    with_two = math.ceil(count * _SHARE_WITH_TWO)
-    second = _single_coverings(with_two, template, clutter, rng)
+def random_coverings(faces: Tensor, template: Template, photos: Tensor, clutter: Tensor, rng: Rng) -> Coverings:
+    """Coverings for (N, 3, H, W) crops in the template. Their textures come in part from uint8 photos and clutter."""
+    first = _single_coverings(faces, template, photos, clutter, rng)
+    with_two = math.ceil(len(faces) * _SHARE_WITH_TWO)
+    second = _single_coverings(faces[:with_two], template, photos, clutter, rng)
     first.pixels[:with_two].lerp_(second.pixels, second.mask)
     first.opacity[:with_two].lerp_(second.opacity, second.mask)
     first.mask[:with_two].clamp_(min=second.mask)
     return first
 
 
-def _single_coverings(count: int, template: Template, clutter: Tensor, rng: Rng) -> Coverings:
+def wear_masks(frames: Tensor, marks: Tensor, clutter: Tensor, rng: Rng) -> Tensor:
+    """(N, 1, H, W) frames with a mask or a scarf over the face at each one's (N, K, 2) marks."""
+    x, y, pixel = face_grid(frames, marks)
+    material = cloth(x, y, clutter, rng).mean(1, keepdim=True)
+    return frames.lerp(material, coverage(-_scarf(x, y, rng), pixel))
+
+
+def _single_coverings(faces: Tensor, template: Template, photos: Tensor, clutter: Tensor, rng: Rng) -> Coverings:
+    count = len(faces)
     each = (count, 1, 1, 1)
     x, y = _jittered_grid(count, template, rng)
 
-    outlines = (_lenses, _lenses, _scarf, _scarf, _hat, _hood, _blob, _blob)  # by how often each is wanted
-    depths = torch.stack([outline(x, y, rng) for outline in outlines])
-    kind = rng.below(len(outlines), *each)
-    depth = _choose(depths, kind)
+    outlines = (_lenses, _lenses, _scarf, _scarf, _hat, _hood, _blob, _blob, _patch, _eye_mask, _bands, _ragged)
+    shares = rng.host.uniform(0, 1, count).argsort().tensor_split(len(outlines))
+    depth = torch.empty_like(x)
+    is_lens = torch.zeros(each, dtype=torch.bool, device=x.device)
+    for outline, rows in zip(outlines, (upload(share, x.device) for share in shares), strict=True):
+        depth[rows] = outline(x[rows], y[rows], rng)
+        is_lens[rows] = outline is _lenses
     depth = torch.where(rng.chance(_STRAP_CHANCE, *each), depth.maximum(_strap(x, y, rng)), depth)
     depth_px = depth * (template.eye_distance / EYE_DISTANCE)
     mask = (depth_px + 0.5).clamp(0, 1)  # the edge is one pixel wide
 
-    pixels = _cloth(x, y, clutter, rng)
-    is_lens = kind < outlines.count(_lenses)
+    pixels = varied_materials(x, y, faces, photos, clutter, rng)
     is_dark = is_lens & rng.chance(_DARK_LENS_CHANCE, *each)
     pixels = torch.where(is_dark, pixels * rng.uniform(*_DARK_LENS_BRIGHTNESS, *each), pixels)
     lens_opacity = rng.uniform(*_LENS_OPACITY, *each).clamp(max=1)
@@ -73,11 +84,6 @@ def _jittered_grid(count: int, template: Template, rng: Rng) -> tuple[Tensor, Te
     x = x - rng.normal(_SHIFT_SIGMA, *each)
     y = y - rng.normal(_SHIFT_SIGMA, *each)
     return x, y + x * rng.normal(_TILT_SIGMA, *each)
-
-
-def _choose(candidates: Tensor, choice: Tensor) -> Tensor:
-    """(N, 1, H, W) from (K, N, 1, H, W) candidates, by an (N, 1, 1, 1) choice."""
-    return candidates.gather(0, choice.expand_as(candidates[0])[None])[0]
 
 
 def _rounded_box(x: Tensor, y: Tensor, half_width: Tensor, half_height: Tensor, rng: Rng) -> Tensor:
@@ -168,35 +174,37 @@ def _blob(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
     return _rounded_box(along, beside, half_length, half_width, rng)
 
 
-def _cloth(x: Tensor, y: Tensor, clutter: Tensor, rng: Rng) -> Tensor:
-    """(N, 3, H, W): two colours, mixed by a picture, by stripes or by noise, or nearly plain."""
-    count, _, height, width = x.shape
-    each = (count, 1, 1, 1)
-    picture = clutter[rng.below(len(clutter), count), :, :height, :width] / 255
-    stripes = _stripes(x, y, rng)
-    noise = _smooth_noise(count, height, width, rng)
-    patterns = torch.stack([picture, picture, stripes, noise])  # by how often each is wanted
-    pattern = _choose(patterns, rng.below(len(patterns), *each))
-    contrast = rng.uniform(-0.3, 1.4, *each).clamp(0, 1)  # so that some are plain, and some at full contrast
-
-    greys = rng.uniform(0, 1, 2, *each)
-    colours = rng.uniform(0, 1, 2, count, 3, 1, 1)
-    saturation = rng.uniform(0, 1, 2, *each)
-    first, second = greys.lerp(colours, saturation)
-    return first.lerp(second, pattern * contrast)
-
-
-def _stripes(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
-    """(N, 1, H, W) in 0..1: waves in one of eight directions, from faint to hard-edged."""
+def _patch(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """Something small on or near one eye, which a strap holds."""
     each = (len(x), 1, 1, 1)
-    angle = rng.below(8, *each) * (math.pi / 8)
-    frequency = rng.log_uniform(0.2, 1.5, *each)  # radians per unit
-    amplitude = rng.log_uniform(0.3, 3, *each)
-    phase = (x * angle.cos() + y * angle.sin()) * frequency
-    return (0.5 + phase.sin() * amplitude).clamp(0, 1)
+    across = x - rng.uniform(-1, 1, *each).sign() * rng.uniform(10, 18, *each)
+    down = y - rng.uniform(-4, 6, *each)
+    pad = _rounded_box(across, down, rng.uniform(7, 14, *each), rng.uniform(6, 13, *each), rng)
+    angle = rng.uniform(-1, 1, *each)
+    beside = (down - rng.uniform(-10, 2, *each)) * angle.cos() - across * angle.sin()
+    return pad.maximum(rng.uniform(-0.5, 2.2, *each) - beside.abs())
 
 
-def _smooth_noise(count: int, height: int, width: int, rng: Rng) -> Tensor:
-    """(N, 1, H, W) in 0..1, with from four cells along a side to one per pixel."""
-    cells = round(rng.log_number(4, height))
-    return F.interpolate(rng.uniform(0, 1, count, 1, cells, cells), (height, width), mode="bilinear")
+def _eye_mask(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """A band or a whole mask, with a hole for each eye."""
+    each = (len(x), 1, 1, 1)
+    top = rng.uniform(-30, -8, *each)
+    bottom = rng.log_uniform(8, 45, *each)
+    mask = _rounded_box(x, y - (top + bottom) / 2, rng.uniform(27, 42, *each), (bottom - top) / 2, rng)
+    holes = _rounded_box(x.abs() - 14, y, rng.uniform(5, 10, *each), rng.uniform(2.5, 6, *each), rng)
+    return mask.minimum(-holes)
+
+
+def _bands(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """Parallel bands within a blob, as fingers or wrappings are."""
+    each = (len(x), 1, 1, 1)
+    angle = rng.normal(0.7, *each)
+    pitch = rng.log_uniform(6, 30, *each)
+    beside = (y * angle.cos() - x * angle.sin() + rng.uniform(0, 30, *each)) % pitch - pitch / 2
+    return _blob(x, y, rng).minimum(pitch * rng.uniform(0.2, 0.5, *each) - beside.abs())
+
+
+def _ragged(x: Tensor, y: Tensor, rng: Rng) -> Tensor:
+    """A blob with an outline of no simple shape."""
+    count, _, height, width = x.shape
+    return _blob(x, y, rng) + 30 * (smooth_noise(count, height, width, 7, rng) - 0.5)
