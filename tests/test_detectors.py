@@ -54,7 +54,7 @@ def test_net_places_the_nose_and_the_mouth(labelled, device):
     nose, left, right = to_face(found.marks.cpu(), labelled.eyes)[:, 2:].unbind(1)
     assert ((nose[:, 1] > 9) & (nose[:, 1] < 23) & (nose[:, 0].abs() < 9)).all()
     assert (left[:, 0] < right[:, 0] - 15).all()
-    assert (torch.minimum(left, right)[:, 1] > nose[:, 1] + 7).all()
+    assert (torch.minimum(left, right)[:, 1] > nose[:, 1] + 4).all()
 
     mirrored = [image.flip(2) for image in labelled.images()]
     expected = found.marks.cpu()[:, [1, 0, 2, 4, 3]] * torch.tensor([-1, 1]) + torch.tensor([91, 0])

@@ -88,6 +88,7 @@ def test_an_aligner_waits_once_a_pass(name, atol, as_batch, few):
     images, boxes = few.images()[:40], rough_boxes(few.eyes[:40], Rng(0))
 
     def align(aligner):
+        aligner.sure_from = None  # or an unsure fit would be tried again, with its box in other conventions
         return aligner.align(torch.stack(images).to(aligner.device) if as_batch else images, boxes).eyes
 
     assert 1 < waits_of(coma.load_aligner(name), align, atol=atol) <= 3

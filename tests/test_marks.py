@@ -46,7 +46,7 @@ def wall(seed):
 @pytest.fixture(scope="module")
 def scenery():
     (coffee,) = sample_pictures(["coffee.png"])
-    return [coffee[:, y : y + 112, x : x + 92] for y in range(0, 280, 40) for x in range(0, 480, 40)]
+    return [coffee[:, y : y + 112, x : x + 92] for y in range(0, 280, 30) for x in range(0, 480, 30)]
 
 
 @pytest.fixture(scope="module")

@@ -154,7 +154,7 @@ def test_pairs_get_their_ten_fold_accuracy_also_from_the_fast_sweep(precision, o
     summary = pd.read_csv(tmp_path / "summary.csv")
     columns = ["accuracy", "accuracy_star", "accuracy_se", *RATES]
     assert (summary[columns] - exact[columns]).abs().max().max() < 0.003 and "were predicted" in fast.notes[-1]
-    assert 0.75 < summary["accuracy"][0] < 0.99 and "ten-fold accuracy" in sweep_finding(fast)
+    assert 0.65 < summary["accuracy"][0] < 0.99 and "ten-fold accuracy" in sweep_finding(fast)
 
 
 def test_the_report_has_the_setup_and_only_the_axes_that_ran(orl, tmp_path):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from coma_torch.detection.candidates import Candidates, Scanner
 from coma_torch.geometry.pixels import block_means
 from coma_torch.ops.layers import as_channels_last, convolution_block
-from coma_torch.runtime.devices import download, full_precision, mixed_precision
+from coma_torch.runtime.devices import download, full_precision
 
 CELL = 8
 """The side in pixels of the squares for each of which the network answers."""
@@ -29,7 +29,7 @@ _BLACK = 0.03
 _MID_GREY = 0.4
 
 _SHORTEST_SIDE = 12  # of the last octave, which a tightly cropped face fills
-_LEAST_LOGIT = -2.0  # of a candidate. Scenery has about five such in a 640x360 frame
+_LEAST_LOGIT = -2.5  # of a candidate. A higher one loses more of the masked faces
 _EVIDENCE_WEIGHT = 0.5  # of its logit beside `net`'s, rounded from a logistic regression on held-out faces
 
 
@@ -64,8 +64,7 @@ class Proposer(Scanner):
     def _output(self, frames: Tensor) -> Tensor:
         """(N, R, C, 5)."""
         pixels = frames.add(_BLACK).log_().sub_(math.log(_MID_GREY + _BLACK))
-        with mixed_precision(frames.device):
-            features = self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
+        features = self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
         with full_precision(frames.device):
             return self.head(features.float())
 
@@ -75,6 +74,7 @@ class Proposer(Scanner):
     @torch.no_grad()
     def scan(self, frames: Tensor) -> Candidates:
         """The cells of (N, 1, H, W) float frames that beat their neighbours. Their certainty is their logit."""
+        # In bfloat16 this took 0.7 of the time, but a face's marks then depended on its batch and on the hardware.
         layout = _octaves(*frames.shape[2:])
         output = self._output(layout.mosaic(frames))
         logits = output[..., 0]

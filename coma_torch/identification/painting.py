@@ -91,9 +91,11 @@ def _find_covered(images: list[Tensor], marks: Tensor, recognizer: Recognizer) -
 
 def _could_be_faces(images: list[Tensor], eyes: Tensor, device: torch.device) -> Tensor:
     """(N,) On a picture that is no face at all, painting one would only lose the picture."""
-    confidence = shipped_detector(device).aligner.align_from(images, eyes).confidence
-    among_faces = confidence.median() >= NO_FACE
-    return confidence >= (NO_FACE if among_faces else CONFIDENT)
+    net = shipped_detector(device).aligner
+    confidence = net.align_from(images, eyes).confidence
+    if confidence.median() >= NO_FACE:  # among faces, a well covered one gets the benefit of the doubt
+        return confidence >= NO_FACE
+    return (confidence >= CONFIDENT) & (net.coarse.refine(images, eyes).confidence >= CONFIDENT)
 
 
 def _swaying(covered: Mapping[int, _Versions], recognizer: Recognizer) -> list[int]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from coma_torch.detection.proposer import CELL, CellAnswers, Proposer, cell_centres, convolutions
 from coma_torch.geometry.frames import eye_distance, from_face
 from coma_torch.ops.layers import folded
-from coma_torch.runtime.devices import upload
+from coma_torch.runtime.devices import mixed_precision, upload
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.options import BatchSize, Count, NonNegative, Positive
 from coma_torch.training.schedule import MuonTraining
@@ -88,7 +88,8 @@ class ProposerTraining(CameraTraining, MuonTraining):
             self.log_per_epoch("false_cells", (fires & targets.empty).sum() / targets.empty.sum())
 
     def _answers_and_targets(self, scenes: Scenes) -> tuple[CellAnswers, _Targets]:
-        answers = self.proposer(scenes.frames)
+        with mixed_precision(self.device):
+            answers = self.proposer(scenes.frames)
         targets = _targets(scenes.eyes.flatten(0, 2))
         return CellAnswers(*map(_by_plot, answers)), _Targets(*(upload(each, self.device) for each in targets))
 

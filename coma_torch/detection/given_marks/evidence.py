@@ -10,6 +10,8 @@ from coma_torch.data.faces import Faces
 from coma_torch.detection.given_marks.distances import ASTRAY, GLANCE_ERROR, OFF, SAME_FACE, is_rescaled, mark_error
 from coma_torch.detection.given_marks.glance import CLEARS, Glance, glance_at_marks
 from coma_torch.detection.given_marks.search import BEYOND_DOUBT, Search, search_near_marks
+from coma_torch.detection.loader import shipped_detector
+from coma_torch.runtime.devices import download
 
 # These three are round numbers.
 _PLAIN = 0.99  # the confidence of a glance from which a face is easy to see
@@ -86,8 +88,10 @@ def _shows_faces(faces: Faces, glance: Glance, device: torch.device) -> bool:
         return True
     sample_size = min(len(faces), _SAMPLED)
     sample = torch.linspace(0, len(faces) - 1, sample_size).round().long()
-    certain = search_near_marks(faces[sample], device).confidence >= BEYOND_DOUBT
-    return bool(certain.float().mean() >= _SHARE_OF_FACES)
+    # The detector hears all its networks. `net` alone is now and then sure of a pattern.
+    found = shipped_detector(device).detect(faces[sample].images())
+    image, confidence = download(found.image, found.confidence)
+    return len(image[confidence >= BEYOND_DOUBT].unique()) >= _SHARE_OF_FACES * sample_size
 
 
 def _evidence_without_faces(glance: Glance, cleared: Tensor) -> Evidence:
