@@ -63,7 +63,8 @@ class TinyTraining(AlignerTraining, MuonTraining):
 
     Options:
         start: A saved `net`. By default the shipped one.
-        proposer, cascade: Saved ones, whose false alarms are the negatives. By default the shipped ones.
+        proposer: A saved proposer, whose false alarms are negatives. By default the shipped one.
+        cascade: The same for a cascade.
         epochs: Each ends with a validation and a checkpoint.
         steps: Per epoch.
         batch: Crops per step and process.
