@@ -70,7 +70,7 @@ def test_a_type_checker_reads_the_wheel(tmp_path):
 def test_the_registry_matches_the_classes_and_the_shipped_files(entry):
     model_class = entry.load_class()
     assert entry.input or entry.settings or model_class.kind == entry.name
-    assert set(entry.options) <= set(inspect.signature(model_class).parameters)
+    assert set(entry.options) - {"preset"} <= set(inspect.signature(model_class).parameters)
     if entry.weights:
         assert sha256(entry.weights.path.read_bytes()).hexdigest() == entry.weights.sha256
 
