@@ -30,6 +30,7 @@ from .evaluation.sweeps.axes import worst_axis as worst_axis
 from .evaluation.sweeps.result import SweepResult as SweepResult
 from .evaluation.sweeps.result import load_run as load_run
 from .evaluation.sweeps.run import sweep as sweep
+from .exporting.run import export as export
 from .geometry.error_models import Jitter as Jitter
 from .geometry.error_models import Measured as Measured
 from .geometry.error_models import Ring as Ring
@@ -49,6 +50,7 @@ from .recognition.classical.gabor import Gabor as Gabor
 from .recognition.classical.robust import Robust as Robust
 from .recognition.classical.subspace import Eigenface as Eigenface
 from .recognition.loader import load_recognizer as load_recognizer
+from .recognition.matched import MatchedGallery as MatchedGallery
 from .recognition.networks.embedder import Embedder as Embedder
 from .recognition.networks.head import LinearHead as LinearHead
 from .recognition.remedies import PerturbedGallery as PerturbedGallery
@@ -66,8 +68,14 @@ from .runtime.distributed import across_processes as across_processes
 from .runtime.errors import InputError as InputError
 from .saved_models import load as load
 from .training.augment import RandomMisalignment as RandomMisalignment
+from .training.hardening.assessment import HardeningReport as HardeningReport
+from .training.hardening.run import harden as harden
 from .training.monitor import MisalignmentMonitor as MisalignmentMonitor
 from .training.monitor import MisalignmentRobustness as MisalignmentRobustness
 from .training.recipes import train as train
+from .video.tracker import Tracked as Tracked
+from .video.tracker import Tracker as Tracker
+from .video.tracks import Tracks as Tracks
+from .video.tracks import track as track
 
 __version__: str

@@ -10,7 +10,7 @@ from torch import Tensor
 from coma_torch.alignment.box_conventions import read_boxes, refuse_other_conventions
 from coma_torch.data.pixels.arrays import as_images
 from coma_torch.geometry.frames import eyes_from_boxes, pad_marks
-from coma_torch.geometry.warp import Images
+from coma_torch.geometry.warp import Images, resident
 from coma_torch.models.base import Model
 from coma_torch.runtime.batching import ALIGNED_FACES
 from coma_torch.runtime.devices import full_precision, upload
@@ -64,11 +64,13 @@ class Aligner(Model):
 
     Attributes:
         batch_size: Faces per call of `refine`.
+        crops_on_device: Whether `refine` crops each image several times there, so that it pays to upload them first.
         judges_faces: Whether a confidence near zero means that there is no face, and not only that the aligner gave up.
         sure_from: The confidence that a fit from a misread box hardly ever gets. None if confidence cannot show that.
     """
 
     batch_size = ALIGNED_FACES
+    crops_on_device = False
     judges_faces = False
     sure_from: float | None = None
 
@@ -130,8 +132,11 @@ class Aligner(Model):
         size = self.batch_size.on(self.device)
         batches = [slice(start, start + size) for start in range(0, len(images), size)]
         with full_precision(self.device), torch.inference_mode():
-            parts = [self.refine(images[batch], rough_eyes[batch]) for batch in batches]
+            parts = [self.refine(self._placed(images[batch]), rough_eyes[batch]) for batch in batches]
         return Alignment.join(parts)  # outside inference mode, so that users get ordinary tensors
+
+    def _placed(self, images: Images) -> Images:
+        return resident(images, self.device) if self.crops_on_device else images
 
 
 def _checked_boxes(boxes: Boxes, image_count: int) -> Tensor:

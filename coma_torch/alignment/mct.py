@@ -21,6 +21,7 @@ from coma_torch.runtime.errors import require
 
 WINDOW = TEMPLATES["ban"]
 SMALL_WINDOW = Template(20, 22, ((4.5, 7), (14.5, 7)))  # half of it
+_BYTES_PER_REGION_PIXEL = 8  # its grey level and its code, as an accelerator's free memory is budgeted
 SEARCHES = ("coarse-to-fine", "exhaustive", "paper")
 
 
@@ -115,6 +116,7 @@ class MctAligner(Aligner):
     kind = "mct"
     sure_from = 0.7  # of 1,500 fits that a misread box put off the face, 16 were above 0.5 and 2 above 0.9
     batch_size = MCT_FACES
+    crops_on_device = True
     tables: Tensor
     small_tables: Tensor
     calibration: Tensor
@@ -165,6 +167,12 @@ class MctAligner(Aligner):
 
     def surface(self, images: Images, eyes: Tensor, space: SearchSpace = EXHAUSTIVE) -> Tensor:
         """(N, poses, shifts in y, shifts in x): the score of every window of the space."""
+        region_bytes = _BYTES_PER_REGION_PIXEL * len(space.poses) * len(space.region.pixels)
+        length = len(eyes) if self.device.type == "cpu" else chunk_length(region_bytes, self.device)
+        parts = [slice(start, start + length) for start in range(0, len(eyes), length)]
+        return torch.cat([self._surface(images[part], eyes[part], space) for part in parts])
+
+    def _surface(self, images: Images, eyes: Tensor, space: SearchSpace) -> Tensor:
         view = space.stage.view(images, eyes.cpu(), self.device)
         regions = view.spread(space.offsets).crop(space.region)  # (poses, N, 1, H, W)
         codes = census_codes(regions[:, :, 0].transpose(0, 1))

@@ -15,7 +15,7 @@ from coma_torch.ops.layers import folded
 TINY_BELOW = 20.0
 """The face width in pixels below which the tiny regressor takes the fine one's place."""
 
-_SETTLED = 0.09  # a last pass that moves the eyes by more, in eye distances, started too far off to be exact
+SETTLED = 0.09  # a last pass that moves the eyes by more, in eye distances, started too far off to be exact
 
 
 class NetAligner(Aligner):
@@ -30,6 +30,7 @@ class NetAligner(Aligner):
     """
 
     kind = "net"
+    crops_on_device = True
     judges_faces = True
     sure_from: float = 0.99  # of 1,100 fits that a misread box put off the face, 11 were above 0.5 and 3 above 0.9
 
@@ -77,7 +78,7 @@ class NetAligner(Aligner):
         marks = found.marks.numpy()
         moves = marks[:, :2] - near_eyes.numpy()
         moved = np.hypot(moves[..., 0], moves[..., 1]).sum(1) / 2
-        rows = np.flatnonzero(moved > _SETTLED * host_eye_distance(marks))
+        rows = np.flatnonzero(moved > SETTLED * host_eye_distance(marks))
         if len(rows):
             again = self._last_pass(select(images, rows), found.eyes[rows])
             _put(found, rows, again)

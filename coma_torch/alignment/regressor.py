@@ -15,7 +15,7 @@ from coma_torch.alignment.base import Alignment
 from coma_torch.geometry.frames import from_face, host_eye_distance
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, warp
-from coma_torch.ops.layers import convolution_block, run_blocks
+from coma_torch.ops.layers import convolution_body, run_blocks
 from coma_torch.runtime.devices import download, full_precision
 
 
@@ -46,7 +46,7 @@ _CONTRAST_FLOOR = 0.004  # one grey level, so that the noise of a flat crop is n
 _FLAT = 0.002  # a crop with less contrast than half a grey level shows nothing
 _NO_FACE_LOGIT = -20.0
 _MOST_DEVIATIONS = 5  # at which standardised pixels are clipped
-_MOST_RESCALE = 3  # an answer that changes the face's size threefold is no fit; a round number
+MOST_RESCALE = 3  # an answer that changes the face's size threefold is no fit; a round number
 
 
 class Regressor(nn.Module):
@@ -69,7 +69,8 @@ class Regressor(nn.Module):
         self.gain = design.gain
         self.mark_count = mark_count
         self.channels = tuple(channels or design.channels)
-        self.body = _convolutions(self.channels, design.strides, batch_norm)
+        kernel_sizes = [4] + [3] * (len(self.channels) - 1)
+        self.body = convolution_body(zip(self.channels, kernel_sizes, design.strides, strict=True), batch_norm)
         side = self.template.width // math.prod(design.strides)
         self.head = nn.Sequential(
             nn.Linear(self.channels[-1] * side * side, _HIDDEN_UNITS),
@@ -119,19 +120,9 @@ class Regressor(nn.Module):
         marks_in_crop, logits = self(crops)
         marks, confidence = (each.numpy(force=True) for each in download(marks_in_crop, logits.sigmoid()))
         rescale = host_eye_distance(marks) / self.template.eye_distance
-        sane = (rescale < _MOST_RESCALE) & (rescale > 1 / _MOST_RESCALE)
+        sane = (rescale < MOST_RESCALE) & (rescale > 1 / MOST_RESCALE)
         if not sane.all():
             marks[~sane] = self._host_mean_marks
             confidence[~sane] = 0
         columns = image_from_crop.numpy().transpose(0, 2, 1)
         return Alignment(torch.from_numpy(marks @ columns[:, :2] + columns[:, 2:]), torch.from_numpy(confidence))
-
-
-def _convolutions(channels: Sequence[int], strides: Sequence[int], batch_norm: bool) -> nn.Sequential:
-    body = nn.Sequential()
-    in_channels = 1
-    for out_channels, stride in zip(channels, strides, strict=True):
-        kernel_size = 4 if in_channels == 1 else 3
-        body.extend(convolution_block(in_channels, out_channels, kernel_size, stride, batch_norm))
-        in_channels = out_channels
-    return body

@@ -12,7 +12,8 @@ from coma_torch.runtime.errors import require
 def open_gallery(session: Session, path: str) -> Gallery:
     """A gallery file, with the network of --embedder if it was built on one."""
     args = session.arguments
-    require(args.recognizer is None, f"{path} holds its own recognizer, so --recognizer cannot be given.")
+    hint = "If it was built on your own network, give that, or a hardened copy of it, as --embedder."
+    require(args.recognizer is None, f"{path} holds its own recognizer, so --recognizer cannot be given. {hint}")
     network = network_source(args.embedder, session.device, batch_size=args.batch_size)
     return read_model(path, Gallery, network).to(session.device)
 

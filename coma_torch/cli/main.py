@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}. No file was left half written.", 1)
     except MemoryError:
-        return _fail("Out of memory. Try fewer faces or settings.", 1)
+        return _fail("Out of memory. Try fewer faces or settings, a smaller --batch-size, or another --device.", 1)
     except KeyboardInterrupt:
         return _fail(
             "Stopped. No file is half written. The same command finishes the job, and resumes from its --out.", 130

@@ -82,6 +82,10 @@ class Outputs:
         require(not is_foreign(path), f"{path} holds weights that coma_torch did not write. Write to another file.")
         return self._reserve(path, may_replace or self.overwrite)
 
+    def network(self, path: Path) -> Path:
+        """An exported or a hardened network."""
+        return self._reserve(path, self.overwrite)
+
     def picture(self, path: Path) -> Path:
         """A contact sheet."""
         self.expect([path], may_replace=True)

@@ -139,6 +139,12 @@ def _detection(parser: ArgumentParser) -> None:
         "--smallest", type=float, metavar="PX", help="the least face width (default: 13, more in large photos)"
     )
     parser.add_argument("--detector", "--cascade", type=expanduser, metavar="NAME", help=_DETECTOR)
+    group = parser.add_argument_group("when FACES is a video or an animated image")
+    group.add_argument(
+        "--frames", type=float, nargs="?", const=25, metavar="FPS", help="take a folder as a video's frames (at 25)"
+    )
+    _path(group, "--summary", metavar="FILE.csv", help="a row per track (default: beside --out, as .tracks.csv)")
+    _path(group, "--draw", metavar="FILE.mp4", help="also write a copy with boxes and names drawn in")
 
 
 def _identify(parser: ArgumentParser) -> None:
@@ -201,6 +207,23 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--clutter", type=int, default=3000, metavar="N", help="face-free tiles (default: 3000)")
 
 
+def _harden(parser: ArgumentParser) -> None:
+    _faces(parser)
+    _path(parser, "--recognizer", metavar="NAME", help="sface, an ONNX or torch.export file, or module:object")
+    _path(parser, "--out", metavar="FILE.onnx", help="the tuned network, as .onnx or .pt2; a stopped run is resumed")
+    parser.add_argument("--minutes", type=float, default=10, metavar="M", help="the time to spend (default: 10)")
+    parser.add_argument("--samples", type=int, metavar="N", help="stop after N samples (default: 100 per face)")
+    parser.add_argument("--widths", type=float, nargs="+", metavar="PX", help="aim at these face widths (default: all)")
+    _path(parser, "--measured", metavar="FILE", help="aim at the errors of a second set of marks, as from coma align")
+    _recognizer_options(parser)
+
+
+def _export(parser: ArgumentParser) -> None:
+    _path(parser, "recognizer", nargs="?", metavar="NAME", help=f"net or a saved one, or a recognizer: {_RECOGNIZER}")
+    _path(parser, "--out", metavar="FILE.onnx", help="the file to deploy")
+    _recognizer_options(parser)
+
+
 def _report(parser: ArgumentParser) -> None:
     _path(parser, "runs", nargs="*", metavar="DIR", help="folders of sweeps, or of comparisons")
     parser.add_argument("--sigma", type=float, metavar="S", help="weight r* anew")
@@ -222,6 +245,8 @@ def _demo(parser: ArgumentParser) -> None:
 _COMMANDS = {
     "demo": (_demo, "show the curse and its remedies on the ORL faces"),
     "sweep": (_sweep, "measure what eye errors cost a recognizer"),
+    "harden": (_harden, "tune a network for small, blurred and mis-aligned faces"),
+    "export": (_export, "write a recognizer or the aligner as ONNX"),
     "fit": (_fit, "fit a recognizer and save it"),
     "align": (_align, "find the eyes, and write a manifest and crops"),
     "enrol": (_enrol, "save a gallery of people, or change one"),

@@ -16,6 +16,7 @@ from coma_torch.cli.inputs import Inputs
 from coma_torch.cli.outputs import Outputs
 from coma_torch.cli.unused_options import LIST_OPTIONS, RECOGNIZER_OPTIONS, check_options
 from coma_torch.data.faces import Faces
+from coma_torch.data.pixels.video import split_frame_path
 from coma_torch.data.readers.load import load_faces
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.loader import load_recognizer
@@ -24,8 +25,8 @@ from coma_torch.runtime.distributed import across_processes, is_rank_zero
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import guarded
 
-_WITHOUT_IDENTITIES = ("align", "identify", "sheet")  # commands that work whoever is in FACES
-_NOT_INPUTS = ("out", "crops", "command", "remove")
+_WITHOUT_IDENTITIES = ("align", "identify", "sheet", "harden")  # commands that work whoever is in FACES
+_NOT_INPUTS = ("out", "crops", "summary", "draw", "command", "remove")
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Session:
     def other_faces(self, source: str, **options: Any) -> Faces:
         """Any list of faces. Its images count as inputs, which are never overwritten."""
         faces = load_faces(source, seed=self.arguments.seed, check_marks=not self.arguments.trust_marks, **options)
-        self.inputs.add(faces.sources)
+        self.inputs.add(split_frame_path(image)[0] for image in faces.sources if isinstance(image, Path))
         if os.path.isdir(source):
             linked = {image.parent for image in faces.sources if isinstance(image, Path)}  # they may lie elsewhere
             self.inputs.add_folders([Path(source), *linked])
@@ -71,6 +72,11 @@ class Session:
         """--out, once it is known that writing it loses nothing and can succeed."""
         self.need("out")
         return self.outputs.file(Path(self.arguments.out))
+
+    def output_network(self) -> Path:
+        """The same for a network's file."""
+        self.need("out")
+        return self.outputs.network(Path(self.arguments.out))
 
     def output_folder(self) -> Path:
         """--out, or else a new folder, once it is known that writing a run there loses nothing."""
@@ -110,7 +116,10 @@ def session(arguments: Namespace) -> Iterator[Session]:
         with inputs.recording(), guarded(outputs.check):
             current = Session(arguments, device, inputs, outputs)
             current.note(notes)
-            yield current
+            try:
+                yield current
+            except torch.OutOfMemoryError:
+                raise MemoryError from None
 
 
 def _named_files(arguments: Namespace) -> Iterator[str]:
@@ -131,7 +140,8 @@ def _processes(arguments: Namespace) -> Iterator[torch.device]:
         arguments.devices = int(os.environ["LOCAL_WORLD_SIZE"])
     most = {"cuda": torch.cuda.device_count(), "cpu": 64}.get(device.type, 1)
     require(1 <= arguments.devices <= most, f"--devices is {arguments.devices}, and {device.type} offers 1 to {most}.")
-    if arguments.command == "train" or (arguments.devices == 1 and not under_torchrun):  # a Trainer starts its own
+    starts_its_own = arguments.command in ("train", "harden")  # through a Trainer
+    if starts_its_own or (arguments.devices == 1 and not under_torchrun):
         yield device
         return
     from lightning_fabric import Fabric

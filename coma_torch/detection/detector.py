@@ -1,5 +1,7 @@
 """Our own detectors: a proposer or Ban's cascade says where faces may be, and `net` refines and rejects."""
 
+import sys
+
 import numpy as np
 import torch
 
@@ -9,7 +11,8 @@ from coma_torch.detection.candidates import Candidates, Scanner
 from coma_torch.detection.joining import concatenate
 from coma_torch.detection.proposals import SMALLEST_WIDTH, scan_images, scan_turned_images, whole_images
 from coma_torch.detection.verification import verify
-from coma_torch.geometry.warp import Images, select
+from coma_torch.geometry.warp import Images, resident, select
+from coma_torch.runtime.batching import chunk_length
 from coma_torch.runtime.errors import require
 
 
@@ -55,9 +58,12 @@ class TwoStageDetector(Detector):
         return scan_images(self.scanner, images, self.smallest)
 
     def find(self, images: Images, turns: bool) -> Sightings:
+        images = resident(images, self.device, most_bytes=chunk_length(len(images), self.device, sys.maxsize))
         faces = self._verified(images, concatenate([self.propose(images), whole_images(images)]))
+        if not turns:
+            return faces
         faceless = torch.from_numpy(np.flatnonzero(np.bincount(faces.image, minlength=len(images)) == 0))
-        if not turns or not len(faceless):
+        if not len(faceless):
             return faces
         candidates = scan_turned_images(self.scanner, select(images, faceless), self.smallest)
         return concatenate([faces, self._verified(images, candidates._replace(frame=faceless[candidates.frame]))])

@@ -14,10 +14,10 @@ from coma_torch.detection.candidates import Candidates, Scanner
 from coma_torch.detection.joining import concatenate
 from coma_torch.detection.pyramid import WINDOW
 from coma_torch.geometry.frames import resize_points
+from coma_torch.geometry.patches import stacked
 from coma_torch.geometry.pixels import block_means
-from coma_torch.geometry.warp import Images, sizes_and_kinds
+from coma_torch.geometry.warp import Images, select, sizes_and_kinds
 from coma_torch.runtime.batching import chunk_length
-from coma_torch.runtime.devices import upload
 
 SMALLEST_WIDTH = 2 * WINDOW.eye_distance
 """13 px, the face in the cascade's window: the smallest that it finds, since no image is enlarged."""
@@ -92,17 +92,8 @@ def _frames(images: Images, smallest: float | None, device: torch.device, halved
         batch_size = chunk_length(_SCAN_BYTES_PER_PIXEL * height * width, device)
         for start in range(0, len(members), batch_size):
             rows = members[start : start + batch_size]
-            batch = upload(_stacked([images[row] for row in rows]), device)
+            batch = stacked(select(images, np.array(rows)), device)
             yield _Frames(torch.tensor(rows), *_shrink(batch, shrink))
-
-
-def _stacked(images: list[Tensor]) -> Tensor:
-    """(N, C, H, W) in the images' own memory layout, so that nothing is transposed."""
-    if len(images) == 1:
-        return images[0][None]
-    if images[0].stride(0) == 1:
-        return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
-    return torch.stack(images)
 
 
 def _stackable_groups(images: Images) -> dict[tuple[int, int, int], list[int]]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from coma_torch.detection.candidates import Candidates, Scanner
 from coma_torch.geometry.pixels import block_means
-from coma_torch.ops.layers import as_channels_last, convolution_block
+from coma_torch.ops.layers import as_channels_last, convolution_body
 from coma_torch.runtime.devices import download, full_precision
 
 CELL = 8
@@ -90,12 +90,7 @@ class Proposer(Scanner):
 
 def convolutions(batch_norm: bool) -> nn.Sequential:
     """The proposer's body. Training gives it one with batch normalisation."""
-    body = nn.Sequential()
-    in_channels = 1
-    for channels, kernel_size, stride in _LAYERS:
-        body.extend(convolution_block(in_channels, channels, kernel_size, stride, batch_norm))
-        in_channels = channels
-    return body
+    return convolution_body(_LAYERS, batch_norm)
 
 
 def cell_centres(indices: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.detection.joining import ColumnsT, concatenate
 from coma_torch.runtime.batching import LOCATED_IMAGES
-from coma_torch.runtime.distributed import all_gather, shard
+from coma_torch.runtime.distributed import all_gather, even_length, shard
 from coma_torch.runtime.progress import progress_bar
 
 
@@ -16,7 +16,7 @@ def map_chunks(
     job: Callable[[list[Tensor], slice], ColumnsT], faces: Faces, device: torch.device, progress: bool = False
 ) -> ColumnsT:
     """Concatenate the host tensors that `job(images, rows)` gives for each chunk. The processes share the chunks."""
-    chunks = shard(faces.chunks(LOCATED_IMAGES.on(device)))
+    chunks = shard(faces.chunks(even_length(len(faces), LOCATED_IMAGES.on(device))))
     total = sum(chunk.stop - chunk.start for chunk in chunks)
     parts = []
     with progress_bar("Finding eyes", total, progress) as bar:

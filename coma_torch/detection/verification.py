@@ -21,7 +21,7 @@ from coma_torch.geometry.warp import Images, select, sizes_and_kinds
 _REFERENCE_PLACES = 320 * 240 / SMALLEST_WIDTH**2
 
 # These were chosen by trial, on held-out LFW and web faces, and on other scenery than the benchmark's wallpapers.
-_PLAUSIBLE_LOGIT = -2.0  # from which a candidate is worth another network's pass
+_PLAUSIBLE_LOGIT = -2.0  # from which a candidate is worth another network's pass; lowered after misses in a clip
 _LEAST_EYE_DISTANCE_PX = 4  # a face 8 px wide; `net` is made for 10 px and more
 _PLACES_EXPONENT = 0.5  # the odds that a face needs grow with its number of places to this power
 _LOWEST_THRESHOLD = 0.9  # for a face that fills its image

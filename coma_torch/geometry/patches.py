@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coma_torch.runtime.devices import upload
+from coma_torch.runtime.devices import is_cuda, upload
 
 
 class BatchRows(Sequence[Tensor]):
@@ -26,6 +26,29 @@ class BatchRows(Sequence[Tensor]):
         if rows.ndim == 0:
             return self.batch[int(rows)]
         return BatchRows(self.batch, rows)
+
+
+def stacked(images: Tensor | Sequence[Tensor], device: torch.device) -> Tensor:
+    """(N, C, H, W) on the device, from images of one size and kind. Their memory layout stays, so rows copy whole."""
+    if len(images) == 1:
+        return upload(images[0][None], device)
+    if isinstance(images, BatchRows):
+        return upload(images.batch[upload(images.rows, images.batch.device)], device)
+    first = images[0]
+    layout = torch.channels_last if first.stride(0) == 1 and len(first) > 1 else torch.contiguous_format
+    batch = torch.empty(
+        (len(images), *first.shape),
+        dtype=first.dtype,
+        device=first.device,
+        memory_format=layout,
+        pin_memory=first.is_cpu and is_cuda(device),
+    )
+    if first.is_cpu and first.dtype == torch.uint8:  # NumPy copies a small image in a third of the time
+        for row, image in zip(batch.numpy(), images, strict=True):
+            row[...] = image.numpy()
+    else:
+        torch.stack(list(images), out=batch)
+    return upload(batch, device)
 
 
 def cut_patches(

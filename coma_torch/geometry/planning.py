@@ -23,7 +23,7 @@ _PIXEL_SIGMA = 0.5  # the blur that a sharp image is taken to have, in its own p
 # These three were chosen by trial.
 _LEAST_STEP_LEFT = 1.25  # blocks leave the Gaussian a step of 1.25 to 2.5, so that its sigma stays under 1.15 px
 QUICK_ROUNDING = 0.4  # with no Gaussian, a step rounds up to the next block size from 0.6 on
-_MOST_QUICK_ROWS = 3  # that are read of each block, with no Gaussian
+MOST_QUICK_ROWS = 3  # that are read of each block, with no Gaussian
 
 
 class Chunk(NamedTuple):
@@ -131,7 +131,7 @@ def _quick_filters(step: np.ndarray, shorter_side: np.ndarray) -> _Filters:
 def quick_blocks(step: ArrayLike, shorter_side: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """With no Gaussian: the nearest block size that is a whole number of row strides, and that stride."""
     wanted_block = _whole_block(np.add(step, QUICK_ROUNDING), shorter_side)
-    row_stride = (wanted_block + _MOST_QUICK_ROWS - 1) // _MOST_QUICK_ROWS
+    row_stride = (wanted_block + MOST_QUICK_ROWS - 1) // MOST_QUICK_ROWS
     rows_read = (wanted_block + row_stride // 2) // row_stride
     rows_read = np.minimum(rows_read, shorter_side // row_stride)
     return rows_read * row_stride, row_stride

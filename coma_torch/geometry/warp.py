@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coma_torch.geometry.patches import BatchRows, cut_patches, repeat_border
+from coma_torch.geometry.patches import BatchRows, cut_patches, repeat_border, stacked
 from coma_torch.geometry.pixels import block_means, gaussian_blur, sample
 from coma_torch.geometry.planning import Chunk, anti_alias_sigma, plan_warp, sampling_step
 from coma_torch.geometry.single_crop import quick_crop
@@ -20,6 +20,7 @@ from coma_torch.runtime.devices import full_precision, upload, upload_like
 Images = Tensor | Sequence[Tensor]
 """(N, C, H, W), or N tensors (C, H, W) of any sizes; C is 1 or 3; uint8, or float in 0..1."""
 
+_SMALL_IMAGE_BYTES = 2**19  # uploading one takes about as long as cutting a patch from it on the host
 _FEW_IMAGES = 6  # up to which cropping one by one was timed to be faster
 
 
@@ -54,6 +55,7 @@ def warp(
     if not smooth and oversampling == 1 and _are_few_on_cpu(images, image_from_crop, device):
         each_matrix = enumerate(image_from_crop.tolist())
         return torch.cat([quick_crop(images[row], matrix, size, channels) for row, matrix in each_matrix])
+    images = resident(images, device)
     image_sizes, kinds = sizes_and_kinds(images)
     matrices = image_from_crop.detach().numpy()
     chunks = plan_warp(matrices, image_sizes, kinds, size, oversampling, smooth, device)
@@ -67,6 +69,27 @@ def warp(
             crops = _blur_and_sample(patches, sampling, chunk, size)
             parts.append(crops.expand(-1, channels, -1, -1))
     return _in_image_order(parts, chunks)
+
+
+def resident(images: Images, device: torch.device, most_bytes: float = _SMALL_IMAGE_BYTES) -> Images:
+    """The images as one batch on an accelerator, if they are of one size and kind, and else as they are.
+
+    Every later crop is then cut on the device, with no work for each image on the host.
+
+    Args:
+        most_bytes: Larger images stay on the host, which then uploads only the patches that are needed.
+    """
+    if device.type == "cpu" or not len(images):
+        return images
+    first = images[0]
+    if first.requires_grad or (first.is_cpu and first.nbytes > most_bytes):
+        return images
+    if isinstance(images, Tensor):
+        return upload(images, device)
+    if isinstance(images, BatchRows):
+        return stacked(images, device) if first.is_cpu else images
+    kinds = {(image.shape, image.dtype, image.is_cpu, image.requires_grad) for image in images}
+    return stacked(images, device) if len(kinds) == 1 else images
 
 
 def blacken_border(crops: Tensor, images: Images, image_from_crop: Tensor) -> Tensor:

@@ -11,40 +11,18 @@ from torch import Tensor
 
 from coma_torch.data.degradations.distance import blur_at_width
 from coma_torch.data.faces import Faces
-from coma_torch.geometry.pixels import gaussian_blur
-from coma_torch.geometry.templates import Template
-from coma_torch.geometry.view import View
 from coma_torch.identification.normalisation import fisher_z
 from coma_torch.recognition.base import Recognizer
+from coma_torch.recognition.blur_levels import BLURRED_WIDTHS
 from coma_torch.recognition.enrolment import enrol, read_probes
-from coma_torch.runtime.devices import full_precision, upload_like
+from coma_torch.runtime.devices import full_precision
 from coma_torch.runtime.distributed import all_gather
-
-BLURRED_WIDTHS = (26, 14, 9)
-"""Blur level 0 is a face as it was enrolled. The later levels blur it as at these face widths."""
 
 BLURRED_PEOPLE = 128
 """The most people whose blurred features a gallery keeps."""
 
-_INNER_FACE = Template(24, 28, ((4.5, 8), (18.5, 8)))
-# Web faces have a median sharpness of -0.6, and of -1.8, -2.6 and -2.95 at those widths. Each level starts a little
-# above its own median, since a cohort that is too blurred errs towards "unknown".
-_LEVEL_STARTS = (-1.4, -2.05, -2.6)
 _FOLDS = 4
 _MOST_PEOPLE_IN_FOLDS = 200
-
-
-def blur_levels(view: View) -> Tensor:
-    """(N,) each face's blur level, from the energy of its fine detail against that of its coarse detail."""
-    crops = view.crop(_INNER_FACE, 1)[0]
-    soft = gaussian_blur(crops, crops.new_full((len(crops),), 0.8))
-    softer = gaussian_blur(soft, crops.new_full((len(crops),), 2.0), radius=5)
-
-    def energy(band: Tensor) -> Tensor:
-        return band[..., 2:-2, 2:-2].flatten(1).square().mean(1) + 1e-9
-
-    sharpness = (energy(crops - soft) / energy(soft - softer)).log()
-    return (sharpness[:, None] < upload_like(sharpness, _LEVEL_STARTS)).sum(1)
 
 
 @torch.no_grad()

@@ -25,6 +25,8 @@ from coma_torch.models.fingerprints import FINGERPRINT_LENGTH
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.classical.robust import Robust
 from coma_torch.recognition.enrolment import enrol, read_probes
+from coma_torch.recognition.matched import MatchedGallery
+from coma_torch.recognition.networks.embedder import Embedder
 from coma_torch.recognition.remedies import Recrop, Retune
 from coma_torch.runtime.distributed import all_gather
 from coma_torch.runtime.errors import require
@@ -39,6 +41,7 @@ class Gallery(Model):
         recognizer: By default `Robust` with its shipped weights. One that is not fitted is fitted by the first `add`.
         names: The person of each stored face. Only loading passes this.
         learnt: The enrolled people whom the recognizer was fitted on. Only loading passes this.
+        matched: Whether the first `add` puts a network into a `MatchedGallery`, which names far more small faces.
 
     Example:
         >>> import coma_torch as coma
@@ -58,12 +61,18 @@ class Gallery(Model):
     held_out_scores: Tensor
 
     def __init__(
-        self, recognizer: Recognizer | None = None, names: Sequence[str] = (), learnt: Sequence[str] = ()
+        self,
+        recognizer: Recognizer | None = None,
+        names: Sequence[str] = (),
+        learnt: Sequence[str] = (),
+        *,
+        matched: bool = True,
     ) -> None:
         super().__init__()
-        self.recognizer = Robust() if recognizer is None else recognizer
+        self.recognizer: Recognizer = Robust() if recognizer is None else recognizer
         self.names = list(names)
         self.learnt = list(learnt)
+        self.matched = matched
         self.register_buffer("entries", torch.empty(0))  # (K, G, D)
         self.register_buffer("fingerprints", torch.empty(0, FINGERPRINT_LENGTH, dtype=torch.long))
         self.register_buffer("cohort", torch.empty(0))  # (3, M, D) blurred features of a face each of M people
@@ -128,7 +137,8 @@ class Gallery(Model):
             self.learnt = [name for name in faces.people if name in trained_people]
         if not len(faces):
             return faces
-
+        if not self.names and self.matched and isinstance(self.recognizer, Embedder):
+            self.recognizer = MatchedGallery(self.recognizer)
         bare, covered = uncovered(faces, self.recognizer)
         entries = enrol(self.recognizer, bare, progress)
         if self.names:
@@ -240,14 +250,7 @@ class Gallery(Model):
         Returns:
             One row per image, or per face with `every_face`.
         """
-        require(self.names, "Nobody is enrolled.")
-        require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
-        matcher = self._current_matcher()
-        require(
-            threshold is not None or matcher.calibrators,
-            f"{matcher.people} people are too few to show how strangers score under {self.recognizer.name}. "
-            "Enrol four or more, give a threshold, or use the default recognizer.",
-        )
+        matcher = self.matcher(far, threshold)
         if isinstance(images, Faces):
             faces = images
         elif boxes is None:
@@ -265,11 +268,26 @@ class Gallery(Model):
             self._require_length(probes.features.shape[-1])
             parts.append(matcher.match(probes))
         matches = Matches(*map(torch.cat, zip(*all_gather(parts), strict=True)))
-        if threshold is None:
-            accepted = matcher.accepts(matches, far)
-        else:
-            accepted = (matches.similarity >= threshold) & ~matches.tied
-        return Identified.of(faces, row, matches, accepted, self.names)
+        return Identified.of(faces, row, matches, matcher.accepts(matches, far, threshold), self.names)
+
+    def matcher(self, far: float, threshold: float | None) -> Matcher:
+        """What scores probes against the people who are enrolled now.
+
+        Args:
+            far: As for `identify`, and so is `threshold`. They are checked.
+
+        Returns:
+            A matcher that later changes to the gallery leave as it is.
+        """
+        require(self.names, "Nobody is enrolled.")
+        require(0 < far < 1, f"The false-accept rate is {far}. It must lie between 0 and 1.")
+        matcher = self._current_matcher()
+        require(
+            threshold is not None or matcher.calibrators,
+            f"{matcher.people} people are too few to show how strangers score under {self.recognizer.name}. "
+            "Enrol four or more, give a threshold, or use the default recognizer.",
+        )
+        return matcher
 
     def _current_matcher(self) -> Matcher:
         """A matcher of the entries as they are now. Adding, removing and moving to a device all replace them."""

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from coma_torch.identification.calibration import ScoreCalibrator, face_weights, look_alike_score
-from coma_torch.identification.cohort import BLURRED_PEOPLE, BLURRED_WIDTHS, blur_levels
+from coma_torch.identification.cohort import BLURRED_PEOPLE
 from coma_torch.identification.normalisation import FaceNorms, Prior, fisher_z, z_scores
 from coma_torch.recognition.base import TIE, Probes, Recognizer, best_entries
+from coma_torch.recognition.blur_levels import BLURRED_WIDTHS, blur_levels
 from coma_torch.runtime.devices import download, full_precision, upload
 
 _SPREAD_OVER_ISOTROPIC = 1.1  # random unit vectors have 1 / sqrt(D); SFace has 1.0 to 1.1 times that
@@ -85,7 +86,7 @@ class Matcher:
         """One per blur level. The cohort is a face each of some people; where no blurred one is kept, a sharp one."""
         rows = self._cohort_rows(person, blurred_rows)
         sharp = self.entries[0, rows]
-        scores = fisher_z(best_entries(sharp, self.entries))
+        scores = self._cohort_scores(sharp, 0)
         strangers = self.person[rows, None] != self.person
         too_high = look_alike_score(scores[strangers], self.people, self._prior(0))
         too_alike = strangers & (scores > too_high)
@@ -98,9 +99,12 @@ class Matcher:
             features = sharp[:BLURRED_PEOPLE].clone()
             if blurred_rows:
                 features[: len(blurred_rows)] = blurred[level - 1]
-            scores = fisher_z(best_entries(features, self.entries))
+            scores = self._cohort_scores(features, level)
             calibrators.append(ScoreCalibrator.fit(scores, strangers[:BLURRED_PEOPLE], self.person, self._prior(level)))
         return calibrators
+
+    def _cohort_scores(self, features: Tensor, blur_level: int) -> Tensor:
+        return fisher_z(best_entries(features, self.recognizer.entries_at(blur_level, self.entries)))
 
     def _cohort_rows(self, person: Sequence[int], blurred_rows: list[int]) -> Tensor:
         """(M,) a face each of some people, starting with those whose blurred features are kept."""
@@ -118,8 +122,10 @@ class Matcher:
 
     def match(self, probes: Probes) -> Matches:
         """For probes at one setting. Without calibrators, the scores are the cosines."""
-        cosines = self.recognizer.compare(probes, self.entries)[0]
-        levels = blur_levels(probes.view)
+        return self.match_cosines(self.recognizer.compare(probes, self.entries)[0], blur_levels(probes.view)[0])
+
+    def match_cosines(self, cosines: Tensor, levels: Tensor) -> Matches:
+        """From probes' (N, G) cosines and their (N,) blur levels."""
         scores = cosines
         if self.calibrators:
             mean = torch.stack([each.norms.mean for each in self.calibrators])
@@ -132,8 +138,14 @@ class Matcher:
         tied = rival_score.isfinite() & ((similarity - rival_similarity).abs() < TIE)
         return Matches(*download(face, score, similarity, rival_score, tied, levels))
 
-    def accepts(self, matches: Matches, far: float) -> Tensor:
-        """(N,) whether each probe matches one person, and only one, better than all but `far` of strangers would."""
+    def accepts(self, matches: Matches, far: float, least_cosine: float | None = None) -> Tensor:
+        """(N,) whether each probe matches one person, and only one, better than all but `far` of strangers would.
+
+        Args:
+            least_cosine: Decides in place of `far`.
+        """
+        if least_cosine is not None:
+            return (matches.similarity >= least_cosine) & ~matches.tied
         if far not in self._thresholds:
             self._thresholds[far] = torch.tensor([each.threshold(far) for each in self.calibrators])
         threshold = self._thresholds[far][matches.blur_level]

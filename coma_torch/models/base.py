@@ -30,6 +30,9 @@ class Model(nn.Module):
     origin: str | None = None
     """The checksum of the shipped weights that it holds, if it holds such."""
 
+    ancestors: tuple[Tensor, ...] = ()
+    """The `signature` of each network that it was hardened from, whose files it opens too."""
+
     _anchor: Tensor
 
     def __init_subclass__(cls) -> None:

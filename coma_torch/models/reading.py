@@ -44,15 +44,19 @@ def _decode(value: Any, network: NetworkSource | None) -> Any:
 
 
 def _require_same_network(part: Model, stored: Tensor) -> None:
+    require(
+        any(_is_same_signature(found, stored) for found in (part.signature(), *part.ancestors)),
+        f"it was built on another network than {part.name}. Give that one, or make the file again.",
+    )
+
+
+def _is_same_signature(found: Tensor | None, stored: Tensor) -> bool:
     """What all outputs share is taken away first, since most generic networks give all inputs much the same."""
-    found = part.signature()
-    same = found is not None and found.shape == stored.shape
-    if found is not None and same:
-        found, stored = (outputs.cpu() - outputs.cpu().mean(0) for outputs in (found, stored))
-        same = torch.allclose(found, stored, atol=1e-4) or bool(
-            F.cosine_similarity(found.flatten(), stored.flatten(), 0) > _SAME_NETWORK
-        )
-    require(same, f"it was built on another network than {part.name}. Give that one, or make the file again.")
+    if found is None or found.shape != stored.shape:
+        return False
+    found, stored = (outputs.cpu() - outputs.cpu().mean(0) for outputs in (found, stored))
+    cosine = F.cosine_similarity(found.flatten(), stored.flatten(), 0)
+    return torch.allclose(found, stored, atol=1e-4) or bool(cosine > _SAME_NETWORK)
 
 
 def _restore_tensors(model: Model, tensors: dict[str, Tensor]) -> None:

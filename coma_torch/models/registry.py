@@ -157,6 +157,7 @@ _ENTRIES = (
     Entry("recrop", "remedy", "recognition.remedies:Recrop"),
     Entry("retune", "remedy", "recognition.remedies:Retune"),
     Entry("realign", "remedy", "recognition.remedies:Realign"),
+    Entry("matched", "remedy", "recognition.matched:MatchedGallery"),
     Entry("head", "remedy", "recognition.networks.head:LinearHead"),
     # InsightFace's ArcFace models.
     Entry(

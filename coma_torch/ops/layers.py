@@ -1,6 +1,7 @@
 """Convolutions that train with batch normalisation, and are stored and run without."""
 
 import copy
+from collections.abc import Iterable
 from typing import TypeVar
 
 import torch
@@ -23,6 +24,16 @@ def convolution_block(
     return nn.Sequential(convolution, norm, nn.ReLU(inplace=True))
 
 
+def convolution_body(layers: Iterable[tuple[int, int, int]], batch_norm: bool) -> nn.Sequential:
+    """Blocks that read a grey image, from each one's channels, kernel size and stride."""
+    body = nn.Sequential()
+    in_channels = 1
+    for channels, kernel_size, stride in layers:
+        body.extend(convolution_block(in_channels, channels, kernel_size, stride, batch_norm))
+        in_channels = channels
+    return body
+
+
 def run_blocks(body: nn.Sequential, grey: Tensor) -> Tensor:
     """(N, H', W', C) from (N, 1, H, W), through blocks from `convolution_block`.
 
@@ -30,7 +41,7 @@ def run_blocks(body: nn.Sequential, grey: Tensor) -> Tensor:
     ATen's own convolution halves the time.
     """
     features = as_channels_last(grey)
-    if not grey.is_cpu or grey.numel() > _MOST_DIRECT_PIXELS or not torch.is_inference_mode_enabled():
+    if not torch.is_inference_mode_enabled() or not grey.is_cpu or grey.numel() > _MOST_DIRECT_PIXELS:
         return body(features).permute(0, 2, 3, 1)
     for layer in body:
         if isinstance(layer, nn.Conv2d):

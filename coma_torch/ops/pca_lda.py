@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coma_torch.runtime.devices import float64_device
-from coma_torch.runtime.distributed import all_gather, all_reduce_
+from coma_torch.runtime.distributed import all_gather, all_gather_tensors, all_reduce_
 
 # Round numbers of rows, below which the plain product is used.
 _FEWEST_ROWS_TO_CONVOLVE = 256
@@ -96,7 +96,7 @@ class StreamingPCA:
         mean = all_reduce_(self.sums) / self.count
         if self.moment is None:
             # Turk and Pentland's method: the small Gram matrix has the eigenvalues of the large scatter matrix.
-            parts = [part.to(self.device) for part in all_gather(self.rows)]
+            parts = [part.to(self.device) for part in all_gather_tensors(self.rows)]
             centred = torch.cat(parts).sub_(mean)
             values, vectors = _leading_eigenpairs(gram(centred), most)
             directions = (vectors @ centred) / values.sqrt()[:, None]

@@ -18,6 +18,7 @@ BINS = 2 * CODES  # of g0, then of g1
 
 _TRANSPOSED_SAMPLES = 512  # at once, since one large transpose misses the cache throughout
 _BYTES_PER_KEY = 24  # three times a key as int64, which leaves the cache room for the weights
+_FIXED_POINT_TOTAL = 2.0**60  # what the weights sum to as integers
 _LEAST_ERROR = 1e-7  # about float32's resolution. It keeps the vote of a faultless learner finite.
 
 
@@ -58,11 +59,20 @@ def class_keys(codes: Tensor, aligned: Tensor) -> Tensor:
 
 def histograms(keys: Tensor, weights: Tensor) -> Tensor:
     """(L, 2, 511) g0 and g1 of (L, N) keys under (N,) weights, summed over processes."""
+    if weights.is_cpu:
+        bins = _bin_sums(keys, weights)
+    else:  # a GPU adds in no fixed order, which changes sums of floats and so the choice among near ties
+        unit = weights.sum() / _FIXED_POINT_TOTAL
+        bins = _bin_sums(keys, (weights / unit).long()) * unit
+    return all_reduce_(bins).view(-1, 2, CODES)
+
+
+def _bin_sums(keys: Tensor, weights: Tensor) -> Tensor:
     bins = weights.new_zeros(len(keys), BINS)
     length = chunk_length(_BYTES_PER_KEY * keys.shape[1], keys.device)
     for some_keys, their_bins in zip(keys.split(length), bins.split(length), strict=True):
         their_bins.scatter_add_(1, some_keys.long(), weights.expand(some_keys.shape))
-    return all_reduce_(bins).view(-1, 2, CODES)
+    return bins
 
 
 def costs(bins: Tensor, rule: Rule) -> Tensor:
@@ -93,8 +103,7 @@ def play_round(location: Tensor, keys: Tensor, weights: Tensor, rule: Rule) -> R
 
     The label y is -1 for an aligned sample and 1 for a mis-aligned one.
     """
-    bins = weights.new_zeros(BINS).scatter_add_(0, keys.long(), weights)
-    bins = all_reduce_(bins).view(2, CODES)
+    bins = histograms(keys[None], weights)[0]
     total_weight = bins.sum()
     g0, g1 = bins / total_weight
     learner = _discrete_learner(g0, g1) if rule.name == "discrete" else _real_learner(g0, g1, rule)

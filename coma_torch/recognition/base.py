@@ -198,6 +198,18 @@ class Recognizer(Model):
         """
         return best_entries(probes.features, entries)
 
+    def entries_at(self, blur_level: int, entries: Tensor) -> Tensor:
+        """Choose the entries that `compare` uses for a probe.
+
+        Args:
+            blur_level: Of the probe, from 0 for a sharp face to 3 for a tiny one.
+            entries: (K, G, D), as `enrol` gave them.
+
+        Returns:
+            Some or all of the K.
+        """
+        return entries
+
     def fit(self, faces: Faces, progress: bool = False) -> Self:
         """Learn from the faces' identities. Fitting again starts afresh.
 

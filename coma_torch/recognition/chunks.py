@@ -6,7 +6,7 @@ import torch
 
 from coma_torch.geometry.view import Stage, View
 from coma_torch.runtime.batching import CROPS_PER_STEP, SWEPT_FACES, chunk_length
-from coma_torch.runtime.distributed import all_reduce_min
+from coma_torch.runtime.distributed import all_reduce_min, even_length
 
 _FACES_PER_VECTOR = 8  # float32 numbers in a 256-bit register; a view samples one pixel of all its faces at once
 
@@ -16,12 +16,9 @@ def faces_per_chunk(stage: Stage, device: torch.device, count: int) -> int:
     length = chunk_length(stage.face_bytes, device, SWEPT_FACES.on(device))
     if length >= _FACES_PER_VECTOR:
         length -= length % _FACES_PER_VECTOR
-    if count:
-        chunks = math.ceil(count / length)
-        equal_share = math.ceil(count / chunks)
-        rounded_up = math.ceil(equal_share / _FACES_PER_VECTOR) * _FACES_PER_VECTOR
-        length = min(length, rounded_up)
-    return all_reduce_min(length)
+    length = all_reduce_min(length)
+    rounded_up = math.ceil(even_length(count, length) / _FACES_PER_VECTOR) * _FACES_PER_VECTOR
+    return min(length, rounded_up)
 
 
 def settings_per_step(view: View, crop_bytes: int) -> int:

@@ -13,7 +13,7 @@ from coma_torch.recognition.base import Probes, Recognizer
 from coma_torch.recognition.chunks import faces_per_chunk
 from coma_torch.runtime.batching import ENROLLED_FACES, chunk_length
 from coma_torch.runtime.devices import full_precision
-from coma_torch.runtime.distributed import all_gather, all_reduce_, all_reduce_min, shard
+from coma_torch.runtime.distributed import all_gather, all_reduce_, all_reduce_min, even_length, shard
 from coma_torch.runtime.progress import progress_bar
 
 _COPIES_OF_A_CANVAS = 4  # a round allowance for the crops and temporaries that are made of each staged face
@@ -49,7 +49,7 @@ def _chunks(faces: Faces, stage: Stage, device: torch.device, gallery_size: int 
     own_length = chunk_length(face_bytes, device, ENROLLED_FACES.on(device))
     sweep_length = faces_per_chunk(stage, device, len(faces))
     length = all_reduce_min(max(own_length, sweep_length))
-    return shard(faces.chunks(length))
+    return shard(faces.chunks(even_length(len(faces), length)))
 
 
 @torch.no_grad()

@@ -28,7 +28,8 @@ def load_recognizer(
 
     Args:
         name: A built-in name such as "fisherface" or "sface"; a saved, ONNX, torch.export or TorchScript file; or
-            "module:object". "+perturb", "+recrop", "+retune", "+realign" or "+head" after it adds that remedy.
+            "module:object". "+perturb", "+recrop", "+retune", "+realign", "+matched" or "+head" after it adds that
+            remedy.
         device: Where it computes.
         embedder: The name of the user's network, for a saved recognizer that was built on it.
         options: `template`, `components` and `equalise` for ours; `preset`, `template`, `colour`, `value_range`,

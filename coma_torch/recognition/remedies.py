@@ -37,6 +37,7 @@ class Remedy(Recognizer):
         super().__init__()
         require(isinstance(base, Recognizer), f"A remedy wraps a recognizer, not a {type(base).__name__}.")
         self.to(base.device)
+        require(base.name.rpartition("+")[2] != "matched", f"Put +matched last, after +{self.kind}.")
         self.base = base
         self.template = base.template
         self.channels = base.channels

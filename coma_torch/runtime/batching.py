@@ -1,14 +1,17 @@
 """How much each kind of work takes at once.
 
 The CPU's sizes were timed on two cores of an AMD EPYC, and keep a step in the cache. An accelerator's are as large
-as keeps its launches few; they have not been timed.
+as keeps its launches few on an NVIDIA H100.
 """
 
 import sys
-from functools import cache
+import time
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
+
+from coma_torch.runtime.devices import is_cuda
 
 
 class BatchSize(NamedTuple):
@@ -23,13 +26,14 @@ class BatchSize(NamedTuple):
 
 
 LOCATED_IMAGES = BatchSize(256, 4096)
-DETECTED_IMAGES = BatchSize(64, 1024)  # whose candidates are verified together
+DETECTED_IMAGES = BatchSize(64, 256)  # whose candidates are verified together
 ALIGNED_FACES = BatchSize(256, 8192)
 MCT_FACES = BatchSize(96, 3072)
-SWEPT_FACES = BatchSize(48, 2048)  # each is cropped at many settings
+SWEPT_FACES = BatchSize(48, 512)  # each is cropped at many settings; a checkpoint holds whole chunks
 ENROLLED_FACES = BatchSize(512, 512)  # each is cropped at one
 CROPS_PER_STEP = BatchSize(576, sys.maxsize)  # crops are written and read several times
 NETWORK_CROPS = BatchSize(64, 512)
+HARDENED_CROPS = BatchSize(16, 256)
 LOW_PRECISION_CROPS = BatchSize(8, 1024)
 
 STREAMED_IMAGES = 256
@@ -48,9 +52,15 @@ def chunk_length(item_bytes: int, device: torch.device, most: int = 2**20) -> in
 
 
 def _step_bytes(device: torch.device) -> int:
-    if device.type != "cuda" or not torch.cuda.is_available():
+    if not is_cuda(device):
         _prime_allocator()
         return _CPU_STEP_BYTES
+    return _cuda_step_bytes(device, int(time.monotonic()))
+
+
+@lru_cache(maxsize=8)
+def _cuda_step_bytes(device: torch.device, second: int) -> int:
+    """Asking for free memory takes as long as dozens of launches, so an answer is kept for that second."""
     free, _ = torch.cuda.mem_get_info(device)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(int((free + cached) * _SHARE_OF_FREE_MEMORY), _MOST_STEP_BYTES)

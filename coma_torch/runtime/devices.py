@@ -1,6 +1,7 @@
 """Devices, transfers and precision."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -24,8 +25,14 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
     tensor = torch.as_tensor(values, dtype=dtype)
     if device.type in ("cpu", "mps") or not tensor.is_cpu:  # MPS may read the source after it is freed
         return tensor.to(device)
-    pinned = device.type == "cuda" and torch.cuda.is_available()
-    return (tensor.contiguous().pin_memory() if pinned else tensor).to(device, non_blocking=True)
+    if is_cuda(device) and not tensor.is_pinned():
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)
+
+
+def is_cuda(device: torch.device) -> bool:
+    """Whether it is a CUDA device that exists."""
+    return device.type == "cuda" and torch.cuda.is_available()
 
 
 def upload_like(like: Tensor, values: Any) -> Tensor:
@@ -49,7 +56,29 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Switch autocast off: geometry and scores are decided in float32."""
+    """Switch autocast and TF32 off: geometry and scores are decided in float32."""
+    if device.type == "cuda":
+        return _without_tf32(_without_autocast(device))
+    return _without_autocast(device)
+
+
+@contextmanager
+def _without_tf32(inner: AbstractContextManager[object]) -> Iterator[None]:
+    """TF32 keeps 10 bits of each factor. It is cuDNN's default, and many programs switch it on for products too."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+    earlier = [backend.fp32_precision for backend in backends]
+    changed = [backend for backend, precision in zip(backends, earlier, strict=True) if precision == "tf32"]
+    for backend in changed:
+        backend.fp32_precision = "ieee"
+    try:
+        with inner:
+            yield
+    finally:
+        for backend in changed:
+            backend.fp32_precision = "tf32"
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()

@@ -3,6 +3,7 @@
 Nothing is shared outside `across_processes()`, so a sweep on one rank of somebody's DDP job cannot hang.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+Number = TypeVar("Number", int, float)
 
 _sharing = ContextVar("sharing", default=False)
 
@@ -47,7 +49,14 @@ def shard(items: Sequence[T]) -> Sequence[T]:
     return items[dist.get_rank() :: dist.get_world_size()] if _active() else items
 
 
-def all_reduce_min(length: int) -> int:
+def even_length(count: int, most: int) -> int:
+    """The length of chunks, up to `most`, that gives every process as many of `count` items as any other."""
+    processes = dist.get_world_size() if _active() else 1
+    rounds = math.ceil(count / (processes * most))
+    return math.ceil(count / (processes * rounds)) if count else most
+
+
+def all_reduce_min(length: Number) -> Number:
     """The least of the processes' chunk lengths. Each has its own free memory, and all must cut the work alike."""
     return min(all_gather([length]))
 
@@ -74,3 +83,8 @@ def all_gather(mine: Sequence[T]) -> list[T]:
     for rank, part in enumerate(parts):
         results[rank :: len(parts)] = part
     return results
+
+
+def all_gather_tensors(mine: Sequence[Tensor]) -> list[Tensor]:
+    """`all_gather` by way of the host. A pickled CUDA tensor would open a context on its sender's GPU."""
+    return all_gather([tensor.cpu() for tensor in mine] if _active() else mine)

@@ -15,6 +15,7 @@ MAX_SHEET_FACES = 2_000  # per contact sheet, which is then 44,000 px tall; JPEG
 MAX_CLUTTER = 100_000  # face-free tiles per training
 MAX_BATCH_SIZE = 16_384  # crops per call of a network
 MAX_TRAINING_COUNT = 10_000_000  # any other number among a training's options
+MAX_MINUTES = 10_000  # per hardening
 MAX_CONFIG_BYTES = 1_000_000  # per YAML file
 MAX_DIRECTIONS = 256  # per eye, on the axis of worst cases
 MAX_WIDTHS = 64  # per sweep or comparison

@@ -12,9 +12,9 @@ import signal
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pytorch_lightning as pl
 import torch
@@ -29,6 +29,8 @@ from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes
 from coma_torch.runtime.journal import locked_folder
 from coma_torch.training.seeded import SeededModule
+
+ModuleT = TypeVar("ModuleT", bound=SeededModule)
 
 MODEL_FILE = "model.safetensors"
 RECORD_FILE = "training.json"
@@ -76,32 +78,49 @@ def run(
     """
     folder = as_path(folder)
     with claimed_result(folder / result_name, overwrite) as result:
-        if not overwrite:
-            _require_resumable(folder, record)
-        module = build_module()
-        checkpoint = _usable_checkpoint(folder, overwrite)
-        if _is_first_process():
-            write_bytes(folder / RECORD_FILE, record.text().encode())
-        with quiet_lightning():
-            trainer = _logging_trainer(folder, module.epochs, torch.device(device), devices, progress)
-            with across_processes():
-                fit_or_interrupt(trainer, module, ckpt_path=checkpoint, weights_only=True)
-        if trainer.is_global_zero:
+        module = fit(build_module, folder, record, torch.device(device), devices, overwrite, progress)
+        if module.trainer.is_global_zero:
             with across_processes(False):
                 module.save_result(result)
     return result
 
 
+def fit(
+    build_module: Callable[[], ModuleT],
+    folder: Path,
+    record: Record,
+    device: torch.device,
+    devices: int,
+    overwrite: bool,
+    progress: bool,
+) -> ModuleT:
+    """The trained module, in a folder that is `held`. The arguments are those of `run`."""
+    if not overwrite:
+        _require_resumable(folder, record)
+    module = build_module()
+    checkpoint = _usable_checkpoint(folder, overwrite)
+    if is_first_process():
+        write_bytes(folder / RECORD_FILE, record.text().encode())
+    with quiet_lightning():
+        trainer = _logging_trainer(folder, module.epochs, device, devices, progress)
+        with across_processes():
+            fit_or_interrupt(trainer, module, ckpt_path=checkpoint, weights_only=True)
+    return module
+
+
+def held(folder: Path) -> AbstractContextManager[None]:
+    """Lock a training's folder. The other processes repeat the call while the first holds the lock."""
+    return locked_folder(folder) if is_first_process() else nullcontext()
+
+
 @contextmanager
 def claimed_result(path: Path, overwrite: bool) -> Iterator[Path]:
     """Lock the folder of a training's result, and refuse a result that exists and must stay."""
-    with ExitStack() as stack:
-        if _is_first_process():  # the others repeat the call while the first holds the lock
-            stack.enter_context(locked_folder(path.parent))
+    with held(path.parent):
         yield claim(path, overwrite)
 
 
-def _is_first_process() -> bool:
+def is_first_process() -> bool:
     """By the launcher's environment, since the process group does not exist yet."""
     return getattr(rank_zero_only, "rank", 0) == 0
 

@@ -6,6 +6,7 @@ from coma_torch.alignment.base import CONFIDENT
 from coma_torch.alignment.loader import load_aligner
 from coma_torch.cli.outputs import on_rank_zero
 from coma_torch.cli.session import Session
+from coma_torch.cli.videos import is_video, run_on_video
 from coma_torch.data.faces import Faces
 from coma_torch.data.readers.manifest import write_manifest, written_paths
 from coma_torch.detection.loader import load_detector
@@ -13,12 +14,17 @@ from coma_torch.detection.locate import Found, find_eyes
 from coma_torch.geometry.templates import Template, as_template
 from coma_torch.report.crop_folder import CropFolder
 from coma_torch.runtime.distributed import is_rank_zero
+from coma_torch.runtime.errors import require
 
 
 def run(session: Session) -> None:
     """Write every row's marks and confidence, and its crop on request."""
     session.need("faces", "out")
     args = session.arguments
+    if is_video(session):
+        require(not args.crops, "For the crops of a video, run coma align --crops on the list that this writes.")
+        run_on_video(session, lambda: None, aligner=None if args.aligner == "net" else args.aligner)
+        return
     faces = session.faces()
     out = Path(args.out)
     template = as_template(args.template)

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from coma_torch.cli.measured import measured_errors
 from coma_torch.cli.parser import SWEPT_BY_DEFAULT
 from coma_torch.cli.runs import publish
 from coma_torch.cli.session import Session
 from coma_torch.data.faces import Faces
 from coma_torch.data.readers.pairs import Pairs, load_pairs
-from coma_torch.data.second_marks import match_marks
 from coma_torch.evaluation.sweeps import checkpoint
 from coma_torch.evaluation.sweeps.axes import Axis, given_axis, paper_axes, sampled_axis, worst_axis
 from coma_torch.evaluation.sweeps.result import SweepResult, distinct_names
 from coma_torch.evaluation.sweeps.run import sweep
-from coma_torch.geometry.error_models import Jitter, Measured
+from coma_torch.geometry.error_models import Jitter
 from coma_torch.recognition.base import Recognizer
 from coma_torch.recognition.fitting import needs_fit, training_rows
 from coma_torch.recognition.loader import is_built_in
@@ -115,23 +115,13 @@ def _axes(session: Session, faces: Faces) -> list[Axis]:
     if args.worst is not None:
         axes.append(worst_axis(args.worst))
     if args.measured:
-        axes.append(sampled_axis(_measured_errors(session, faces), args.draws, args.seed))
+        axes.append(sampled_axis(measured_errors(session, faces), args.draws, args.seed))
     if args.offsets:
         axes.append(_axis_from_file(args.offsets))
     require(axes, "Without the paper's axes, give --jitter, --worst, --measured or --offsets.")
     for axis in axes:
         axis.weights(args.sigma)  # refuses a sigma that the range would truncate, before any fit
     return axes
-
-
-def _measured_errors(session: Session, faces: Faces) -> Measured:
-    args = session.arguments
-    marked = faces[faces.marked]
-    other_marks = match_marks(marked, session.other_faces(args.measured))
-    in_both = int(other_marks[:, :2].isfinite().all((1, 2)).sum())
-    require(in_both, f"No image has eyes in both {args.faces} and {args.measured}.")
-    session.note([f"The measured errors are those of the {in_both} of {len(marked)} rows that have both marks."])
-    return Measured.between(marked.marks, other_marks)
 
 
 def _axis_from_file(path: str) -> Axis:

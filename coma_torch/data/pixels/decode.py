@@ -26,7 +26,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the further frames of a phone's MPO are previews and depth maps
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the further frames of a phone's MPO are previews and depth maps
 _PREVIEW_OR_MASK = 0b101  # of a TIFF page's NewSubfileType
 _DEEP_COLOUR = re.compile(r"(?P<layout>RGB[AX]?;16)(?P<order>[BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -81,16 +81,13 @@ def _require_one_picture(image: Any) -> None:
     if image.format == "TIFF":
         page_types = [image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) for _ in ImageSequence.Iterator(image)]
         count = sum(not page_type & _PREVIEW_OR_MASK for page_type in page_types)
-        parts = "pages"
+        advice = "pages, and a file is one image here. Save each as a file of its own"
         image.seek(0)
     else:
-        count = image.n_frames if image.format in _ANIMATED else 1
-        parts = "frames"
+        count = image.n_frames if image.format in ANIMATED else 1
+        advice = "frames, and a file is one image here. Run coma align on it, and give the list that it writes"
     if count > 1:
-        raise InputError(
-            f"it holds {count} {parts}, and a file is one image here. Save each as a file of its own, "
-            "or in Python give PIL.ImageSequence.Iterator(image)"
-        )
+        raise InputError(f"it holds {count} {advice}, or in Python give PIL.ImageSequence.Iterator(image)")
 
 
 def _is_deep_colour(image: ImageFile.ImageFile) -> bool:

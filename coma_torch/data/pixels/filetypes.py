@@ -16,6 +16,10 @@ _IMAGE = re.compile(
     re.DOTALL,
 )
 
+_VIDEO = (
+    rb"....(ftyp(?!avi[fs])|moov|mdat|wide|free)|RIFF....AVI |\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01[\xb3\xba]|0&\xb2\x75"
+    rb"|OggS|YUV4MPEG2|G[\0\x40].{186}G.{187}G|....G\x40.{190}G.{191}G|\0\0\0\x01[\x09\x40\x67]"
+)
 _UNPACK = "Unpack it, and give the folder"
 _EXPORT = 'Save it as "CSV UTF-8"'
 _CONVERT = (
@@ -27,10 +31,7 @@ _KINDS = [
     (re.compile(start, re.DOTALL), cause)
     for start, cause in (
         (_HEIF, "a HEIC photo, which Pillow reads only with a plug-in. Save it as JPEG"),
-        (
-            rb"....(ftyp(?!avi[fs])|moov|mdat)|RIFF....AVI |\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01[\xb3\xba]|0&\xb2\x75",
-            "a video. Save its frames as images, as with: ffmpeg -i VIDEO frames/%05d.png",
-        ),
+        (_VIDEO, "a video. Run coma align on it, and give the list that it writes"),
         (rb"PK\x03\x04.{26}(xl/|mimetype.*spreadsheet)|\xd0\xcf\x11\xe0", f"an office document. {_EXPORT}"),
         (rb"PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/)", f"an office document. {_EXPORT}"),
         (rb"\x93NUMPY|PK\x03\x04.{26}[\w.]+\.npy", "a NumPy file. In Python, give its images to Faces.from_images"),
@@ -63,6 +64,11 @@ def head(path: Path) -> bytes:
 def starts_as_image(start: bytes) -> bool:
     """Whether these are the first bytes of a common image format."""
     return bool(_IMAGE.match(start))
+
+
+def starts_as_video(start: bytes) -> bool:
+    """Whether these are the first bytes of a common video format."""
+    return bool(re.match(_VIDEO, start, re.DOTALL)) and not starts_as_image(start)
 
 
 def named_as_image(name: str) -> bool:

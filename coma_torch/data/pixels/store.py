@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch import Tensor
 from coma_torch.data.copies.sketch import sketch
 from coma_torch.data.pixels.cache import PixelCache
 from coma_torch.data.pixels.decode import read_pixels
+from coma_torch.data.pixels.video import frame_path, read_frames, split_frame_path
 from coma_torch.runtime.errors import InputError
 
 Source = Path | Tensor
@@ -67,7 +69,11 @@ class ImageStore:
         """The (C, H, W) pixels of each source."""
         paths = [source for source in dict.fromkeys(sources) if isinstance(source, Path)]
         uncached = [path for path in paths if path not in self._cache]
-        decoded = _in_threads(self._pixels, uncached)
+        decoded = {}
+        for path, result in self._decoded(uncached, self._pixels, lambda pixels: pixels).items():
+            if isinstance(result, InputError):
+                raise result
+            decoded[path] = result
         tensors = {}
         for path in paths:
             pixels = decoded[path] if path in decoded else self._cache[path]
@@ -79,7 +85,7 @@ class ImageStore:
         unseen = [source for source in dict.fromkeys(sources) if source not in self._facts]
         paths = [source for source in unseen if isinstance(source, Path)]
         errors: dict[Source, InputError] = {}
-        for path, result in _in_threads(self._inspect, paths).items():
+        for path, result in self._decoded(paths, self._inspect, _facts_of).items():
             if isinstance(result, Facts):
                 self._facts[path] = result
             else:
@@ -92,12 +98,41 @@ class ImageStore:
     def hashes(self, sources: Sequence[Source]) -> list[Hashes]:
         """The hashes of sources whose `facts` were read."""
         unseen = [source for source in dict.fromkeys(sources) if source not in self._hashes]
+        uncached = [source for source in unseen if isinstance(source, Path) and source not in self._cache]
+        for path, result in self._decoded(uncached, self._hash, _hashes_of).items():
+            if isinstance(result, InputError):
+                raise result
+            self._hashes[path] = result
+        unseen = [source for source in unseen if source not in self._hashes]
         large = [source for source in unseen if self._facts[source].bytes >= _THREADED_HASH_BYTES]
         self._hashes.update(_in_threads(self._hash, large))
         for source in unseen:
             if source not in self._hashes:
                 self._hashes[source] = self._hash(source)
         return [self._hashes[source] for source in sources]
+
+    def _decoded(
+        self, paths: Sequence[Path], of_file: Callable[[Path], T | InputError], of_frame: Callable[[np.ndarray], T]
+    ) -> dict[Path, T | InputError]:
+        """A function of each image. The frames of a video are decoded in one pass, and files in threads."""
+        files = []
+        frames_of: dict[Path, list[int]] = defaultdict(list)
+        for path in paths:
+            file, number = split_frame_path(path)
+            if number is None:
+                files.append(path)
+            else:
+                frames_of[file].append(number)
+        results = _in_threads(of_file, files)
+        for video, numbers in frames_of.items():
+            for number, pixels in read_frames(video, numbers):
+                path = frame_path(video, number)
+                if isinstance(pixels, InputError):
+                    results[path] = pixels
+                else:
+                    self._cache.add(path, pixels)
+                    results[path] = of_frame(pixels)
+        return results
 
     def _pixels(self, path: Path) -> np.ndarray:
         if path in self._cache:
@@ -113,8 +148,11 @@ class ImageStore:
             return error
 
     def _hash(self, source: Source) -> Hashes:
-        pixels = self._pixels(source) if isinstance(source, Path) else _as_array(source)
-        return Hashes(_digest(pixels), sketch(pixels))
+        return _hashes_of(self._pixels(source) if isinstance(source, Path) else _as_array(source))
+
+
+def _hashes_of(pixels: np.ndarray) -> Hashes:
+    return Hashes(_digest(pixels), sketch(pixels))
 
 
 def _as_array(image: Tensor) -> np.ndarray:

@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor
 
 from coma_torch.data.faces import SPLITS, Faces
+from coma_torch.data.pixels.video import frame_path, is_footage, split_frame_path
 from coma_torch.data.readers import split_words as words
 from coma_torch.data.readers.columns import known_names, understand
 from coma_torch.data.readers.columns.table import BOX, EYES, NOSE_AND_MOUTH, NUMERIC, Columns
@@ -106,7 +107,7 @@ def _read_records(name: str, header: _Record, body: list[_Record], folder: Path,
         raise InputError(f"{header.origin}: {error}") from None
     decimal = decimal_mark(_numeric_cells(columns), comma_is_likely)
     sides = _sides_of_words(columns, name)
-    reader = _RowReader(columns, folder, decimal, sides)
+    reader = _RowReader(columns, folder, decimal, sides, cache(is_footage))
     listing = Listing(name, notes=columns.notes() + words.split_notes(sides))
     for record in body:
         try:
@@ -140,6 +141,7 @@ class _RowReader(NamedTuple):
     folder: Path
     decimal: str | None
     sides: dict[str, str]
+    is_footage: Callable[[Path], bool]
 
     def read(self, record: _Record) -> Row:
         cells = self._by_name(record.cells)
@@ -156,6 +158,8 @@ class _RowReader(NamedTuple):
         if group and self.columns.group_per_person:
             group = f"{identity}/{group}"
         path = locate(self.folder, cells["path"])
+        if cells.get("frame") and self.is_footage(path):
+            path = frame_path(path, _frame_number(cells["frame"], self.decimal))
         split = self.sides.get(split_word, "")
         return Row(record.origin, path, identity, eyes + nose_and_mouth, box, split, group)
 
@@ -171,6 +175,12 @@ class _RowReader(NamedTuple):
         if not is_given:
             return []
         return [read_number(name, cells.get(name, ""), self.decimal) for name in names]
+
+
+def _frame_number(cell: str, decimal: str | None) -> int:
+    number = read_number("frame", cell, decimal)
+    require(number.is_integer() and 0 <= number < 1e9, f"the frame is {cell!r}. Give a whole number from 0.")
+    return int(number)
 
 
 def _corner_and_size(box: list[float], form: str) -> list[float]:
@@ -194,6 +204,7 @@ def written_paths(sources: Iterable[object], folder: Path) -> list[str]:
         shares_top_folder = real.parts[:2] == base.parts[:2]
         return Path(os.path.relpath(real, base)) if shares_top_folder else real
 
+    @cache
     def written(source: object) -> str:
         if not isinstance(source, Path):
             return ""
@@ -206,12 +217,18 @@ def manifest_table(faces: Faces, folder: PathLike = ".") -> "pd.DataFrame":
     """The faces in a manifest's columns, with paths as seen from `folder`."""
     import pandas as pd
 
-    table: dict[str, Any] = {"path": written_paths(faces.sources, Path(folder)), "identity": faces.identities}
+    split = cache(split_frame_path)
+    files_and_frames = [split(source) if isinstance(source, Path) else (None, None) for source in faces.sources]
+    paths = written_paths((file for file, _ in files_and_frames), Path(folder))
+    table: dict[str, Any] = {"path": paths, "identity": faces.identities}
     table |= _number_columns(EYES + NOSE_AND_MOUTH, faces.marks.flatten(1))
     table |= _number_columns(BOX, faces.boxes)
     table["split"] = faces.splits
     if any(faces.groups):
         table["group"] = faces.groups
+    frames = [frame for _, frame in files_and_frames]
+    if any(frame is not None for frame in frames):
+        table["frame"] = pd.array(frames, dtype="Int64")
     return pd.DataFrame(table)
 
 

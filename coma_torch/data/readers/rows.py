@@ -16,6 +16,7 @@ from torch import Tensor
 from coma_torch.data.faces import Faces
 from coma_torch.data.names import case_problems, clean_name
 from coma_torch.data.pixels.filetypes import head, other_kind, starts_as_image
+from coma_torch.data.pixels.video import split_frame_path
 from coma_torch.data.validation import mark_problems, unreadable_problems
 from coma_torch.runtime.errors import InputError, refuse, require
 from coma_torch.runtime.limits import MAX_ROWS, MAX_TABLE_BYTES
@@ -92,7 +93,8 @@ class Listing:
         return faces
 
     def _missing_files(self) -> list[str]:
-        return [f"{row.origin}: there is no file {row.path}." for row in self.rows if not os.path.isfile(row.path)]
+        files = ((row.origin, split_frame_path(row.path)[0]) for row in self.rows)
+        return [f"{origin}: there is no file {file}." for origin, file in files if not os.path.isfile(file)]
 
     def _missing_splits(self) -> list[str]:
         if not any(row.split for row in self.rows):

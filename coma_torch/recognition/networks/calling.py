@@ -18,9 +18,15 @@ _EMBEDDING_NAME = re.compile("embed|feat|descriptor|pooler", re.IGNORECASE)
 class ForeignNetwork:
     """A network that another runtime computes. It is called with (B, C, H, W) crops, on any device."""
 
+    no_twin_because = ""
+
     @property
     def twin(self) -> nn.Module | None:
         """The same network in torch, if there is one."""
+        raise NotImplementedError
+
+    def with_weights_of(self, twin: nn.Module) -> Any:
+        """Its model, with the weights of a copy of its twin."""
         raise NotImplementedError
 
     def notes(self, name: str, device: torch.device) -> list[str]:

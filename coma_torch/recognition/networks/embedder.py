@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from coma_torch.data.faces import Faces
 from coma_torch.geometry.templates import Template, as_template
@@ -163,7 +163,38 @@ class Embedder(Recognizer):
             check_input=False,
         )
         changed.registry_name = self.registry_name
+        changed.ancestors = self.ancestors
         return changed.to(self.device)
+
+    def with_network(self, network: nn.Module, kind: "type[Embedder] | None" = None) -> "Embedder":
+        """Another network behind the same input.
+
+        Args:
+            network: A module, which stays on its device.
+            kind: A subclass to make.
+
+        Returns:
+            A new `Embedder` under the same name.
+        """
+        options = (self.template, self.colour, self.value_range, self.batch_size, self.fixed_batch, self.name)
+        return (kind or Embedder)(network, *options, check_input=False)
+
+    def torch_network(self, action: str) -> nn.Module:
+        """Its network as a module.
+
+        Args:
+            action: What cannot be done without one, for the message, such as "exported".
+
+        Returns:
+            The user's own module, or the translation of an ONNX file.
+        """
+        if isinstance(self.external, ForeignNetwork):
+            if self.external.twin is None:
+                raise InputError(f"{self.name} cannot be {action}: {self.external.no_twin_because}.")
+            return self.external.twin
+        if not isinstance(self.external, nn.Module):
+            raise InputError(f"{self.name} cannot be {action}: it is a plain function. Give the module, or its file.")
+        return self.external
 
     @torch.no_grad()
     def signature(self) -> Tensor:
@@ -212,9 +243,11 @@ class Embedder(Recognizer):
     def _call(self, batch: Tensor) -> Tensor:
         """The network's (B, D) float32 output, on the batch's device."""
         # Both copies are needed: a network may work in place on its input, or reuse the memory of its output.
-        own_copy = batch.to(self._input_dtype(), memory_format=torch.contiguous_format, copy=True)
+        own_copy = batch.to(self.input_dtype(), memory_format=torch.contiguous_format, copy=True)
         try:
             output = self.external(own_copy)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
         except Exception as error:  # whatever the user's code raises
             raise InputError(
                 f"{self.name} failed on a batch of shape {tuple(batch.shape)}. Check that its template and colour "
@@ -223,7 +256,8 @@ class Embedder(Recognizer):
         embeddings = as_embeddings(output, batch.shape[0], self.name)  # `len` would fix it in an exported program
         return embeddings.to(batch.device, torch.float32, copy=True)
 
-    def _input_dtype(self) -> torch.dtype:
+    def input_dtype(self) -> torch.dtype:
+        """The type in which its network is given crops."""
         weight = next(self.parameters(), None)
         if weight is not None and weight.is_floating_point():
             return weight.dtype

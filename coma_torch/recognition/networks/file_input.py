@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from coma_torch.geometry.templates import arcface_at_size
 from coma_torch.recognition.networks.embedder import Embedder
+from coma_torch.recognition.networks.file_notes import FileNotes
 from coma_torch.recognition.networks.value_range import guess_range
 from coma_torch.runtime.errors import require
 
@@ -56,7 +57,12 @@ class WithFileInput(nn.Module):
 
 
 def file_embedder(
-    path: Path, network: Callable[[Tensor], Any], takes: FileInput, device: torch.device, options: dict[str, Any]
+    path: Path,
+    network: Callable[[Tensor], Any],
+    takes: FileInput,
+    device: torch.device,
+    options: dict[str, Any],
+    notes: FileNotes | None = None,
 ) -> Embedder:
     """The recognizer of a file's network. The options must agree with what the file fixes."""
     from_file: dict[str, Any] = {"name": path.stem}
@@ -65,7 +71,11 @@ def file_embedder(
         from_file["colour"] = "grey"
     if takes.dtype == torch.uint8:
         from_file["value_range"] = (0, 255)
+    if notes:
+        from_file |= {"template": notes.template, "colour": notes.colour, "value_range": notes.value_range}
+        from_file["check_input"] = "value_range" in options
     embedder = Embedder(network, **(from_file | options)).to(device)
+    embedder.ancestors = notes.ancestors if notes else ()
 
     fixed = (takes.channels, takes.height, takes.width)
     given = (embedder.channels, *embedder.template.size)

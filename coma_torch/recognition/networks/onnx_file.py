@@ -1,4 +1,4 @@
-"""ONNX files as recognizers. ONNX Runtime computes on the CPU, and torch wherever it does not reach."""
+"""ONNX files as recognizers. ONNX Runtime computes on the CPU, and torch where that is faster or does not reach."""
 
 import tempfile
 from functools import cached_property
@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from coma_torch.recognition.networks.calling import ForeignNetwork, choose_output, in_fixed_batches
 from coma_torch.recognition.networks.embedder import Embedder
 from coma_torch.recognition.networks.file_input import FileInput, WithFileInput, file_embedder
+from coma_torch.recognition.networks.file_notes import KEY, FileNotes
 from coma_torch.recognition.networks.onnx_graph import OnnxGraph
+from coma_torch.runtime.batching import LOW_PRECISION_CROPS
 from coma_torch.runtime.errors import InputError, require
 
 _CPU = "CPUExecutionProvider"
@@ -27,13 +29,14 @@ _DTYPES = {
 }
 _TRIAL_SIDE = 112  # of a file that takes any size
 _TRIAL_CROPS = 3
+_WORTH_A_TWIN = 256  # crops, after which building one has paid off
 _MOST_TWIN_ERROR = 2e-3  # of the outputs' norm; float16 files round to about half of this
 
 
 def load_onnx(path: Path, device: torch.device, **options: Any) -> Embedder:
     """An ONNX model with one input that it needs: the crops."""
     network = OnnxNetwork(path)
-    return file_embedder(path, network, network.takes, device, options)
+    return file_embedder(path, network, network.takes, device, options, network.file_notes)
 
 
 class OnnxNetwork(ForeignNetwork):
@@ -42,7 +45,7 @@ class OnnxNetwork(ForeignNetwork):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._source, self._folds_weights = _cleaned(path)
+            self._source, self._operators = _cleaned(path)
             self._session = self._open([_CPU])
         except InputError:
             raise
@@ -57,14 +60,19 @@ class OnnxNetwork(ForeignNetwork):
         self.takes = FileInput.of(path, self._input.shape, _DTYPES[self._input.type])
         self._output_name = choose_output({each.name: each.shape for each in self._session.get_outputs()})
         self._gpu_sessions: dict[torch.device, onnxruntime.InferenceSession | None] = {}
-        self._no_twin_because = ""
+        self._crops_seen = 0
+
+    @property
+    def file_notes(self) -> FileNotes | None:
+        """What we noted in the file, if we wrote it."""
+        return FileNotes.read(self.path, self._session.get_modelmeta().custom_metadata_map.get(KEY))
 
     def _open(self, providers: list[Any], simplified_file: Path | None = None) -> onnxruntime.InferenceSession:
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = _ERRORS_ONLY  # InsightFace's files declare a batch of 1 on their output only
         settings.intra_op_num_threads = torch.get_num_threads()
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores in between
-        if self._folds_weights:
+        if "QuantizeLinear" not in self._operators:  # only the weights are quantised, and are best converted once
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         if simplified_file:
             settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -78,7 +86,16 @@ class OnnxNetwork(ForeignNetwork):
     def __call__(self, crops: Tensor) -> Tensor:
         if (not crops.is_cpu or crops.requires_grad) and (twin := self.twin):
             return twin.to(crops.device)(crops)
+        self._crops_seen += len(crops)
+        if self._is_faster_in_torch() and (twin := self.twin):
+            batches = crops.contiguous(memory_format=torch.channels_last).split(LOW_PRECISION_CROPS.cpu)
+            return torch.cat([twin.cpu()(batch) for batch in batches])
         return self._run(self._gpu_session(crops.device) or self._session, crops)
+
+    def _is_faster_in_torch(self) -> bool:
+        """ONNX Runtime 1.32 spends half of SFace's time in PReLU, and takes twice as long as the twin."""
+        is_float32 = self.takes.dtype in (torch.float32, torch.uint8)
+        return is_float32 and "PRelu" in self._operators and self._crops_seen > _WORTH_A_TWIN
 
     def _run(self, session: onnxruntime.InferenceSession, crops: Tensor) -> Tensor:
         def run_batch(batch: Tensor) -> Tensor:
@@ -103,6 +120,18 @@ class OnnxNetwork(ForeignNetwork):
             self._open([_CPU], file)
             return onnx.load(file)
 
+    def with_weights_of(self, twin: nn.Module) -> onnx.ModelProto:
+        graph = next(part for part in twin.modules() if isinstance(part, OnnxGraph))
+        weights = dict(zip(graph.weight_names, graph.weights, strict=True))
+        model = self.simplified()
+        for stored in model.graph.initializer:
+            if stored.name in weights:
+                stored.CopyFrom(onnx.numpy_helper.from_array(weights[stored.name].numpy(force=True), stored.name))
+        domains = {"", *(node.domain for node in model.graph.node)}
+        for opset in [opset for opset in model.opset_import if opset.domain not in domains]:
+            model.opset_import.remove(opset)  # ONNX Runtime lists all of its own, which other runtimes refuse
+        return model
+
     @cached_property
     def twin(self) -> nn.Module | None:
         """The same network in torch, if we can build one that gives ONNX Runtime's answers."""
@@ -116,13 +145,13 @@ class OnnxNetwork(ForeignNetwork):
             expected = self._run(self._session, crops).float()
             error = (twin(crops).float().view_as(expected) - expected).norm()
         except NotImplementedError as missing:
-            self._no_twin_because = f"its operator {missing} is not among those that we translate to torch"
+            self.no_twin_because = f"its operator {missing} is not among those that we translate to torch"
             return None
         except Exception as failure:  # any operator may meet attributes or shapes that we did not foresee
-            self._no_twin_because = f"its translation to torch failed ({type(failure).__name__}: {failure})"
+            self.no_twin_because = f"its translation to torch failed ({type(failure).__name__}: {failure})"
             return None
         if not error <= _MOST_TWIN_ERROR * expected.norm():
-            self._no_twin_because = "its translation to torch gives other answers"
+            self.no_twin_because = "its translation to torch gives other answers"
             return None
         return twin.eval()
 
@@ -132,28 +161,25 @@ class OnnxNetwork(ForeignNetwork):
             notes.append(f"Of the outputs of {name}, {self._output_name!r} was taken as the embedding.")
         if device.type != "cpu" and not self.twin and not self._gpu_session(device):
             notes.append(
-                f"{name} ran on the CPU and not on {device.type}: {self._no_twin_because}, and this ONNX Runtime "
+                f"{name} ran on the CPU and not on {device.type}: {self.no_twin_because}, and this ONNX Runtime "
                 "cannot use that device. For CUDA, install onnxruntime-gpu."
             )
         return notes
 
 
-def _cleaned(path: Path) -> tuple[str | bytes, bool]:
-    """The model without the inputs that are weights or unused, and whether it only stores its weights quantised.
-
-    Such weights are best converted once. A model that also quantises what flows through it has fused operators.
-    """
+def _cleaned(path: Path) -> tuple[str | bytes, set[str]]:
+    """The model without the inputs that are weights or unused, and the names of its operators."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
     graph = model.graph
-    folds_weights = not any(node.op_type == "QuantizeLinear" for node in graph.node)
+    operators = {node.op_type for node in graph.node}
     has_subgraphs = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
     used = {name for node in graph.node for name in node.input}
     weights = {each.name for each in graph.initializer}
     needed = [each for each in graph.input if each.name not in weights and (has_subgraphs or each.name in used)]
     if len(needed) == len(graph.input):
-        return str(path), folds_weights
+        return str(path), operators
     del graph.input[:]
     graph.input.extend(needed)
     model.ir_version = max(model.ir_version, 4)  # before that, every weight had to be an input too
     onnx.load_external_data_for_model(model, str(path.parent))
-    return model.SerializeToString(), folds_weights
+    return model.SerializeToString(), operators

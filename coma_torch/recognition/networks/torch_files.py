@@ -15,6 +15,7 @@ from coma_torch.geometry.templates import as_template
 from coma_torch.recognition.networks.calling import as_embeddings
 from coma_torch.recognition.networks.embedder import Embedder
 from coma_torch.recognition.networks.file_input import FileInput, WithFileInput, file_embedder
+from coma_torch.recognition.networks.file_notes import KEY, FileNotes
 from coma_torch.runtime.errors import InputError, require
 
 # Places among the arguments of ATen's batch_norm(input, weight, bias, running_mean, running_var, training, ...).
@@ -40,9 +41,10 @@ def load_torch_file(path: Path, device: torch.device, **options: Any) -> Embedde
 
 def _load_exported(path: Path, device: torch.device, options: dict[str, Any]) -> Embedder:
     logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback before it raises
+    extra_files = {KEY: ""}
     try:
         with path.open("rb") as file:
-            program = move_to_device_pass(torch.export.load(file), device)
+            program = move_to_device_pass(torch.export.load(file, extra_files=extra_files), device)
     except Exception as error:  # archives, JSON and pickles each fail in their own way
         raise InputError(f"{path} cannot be opened as a torch.export program: {error}") from None
     inputs = program.graph_signature.user_inputs
@@ -53,7 +55,8 @@ def _load_exported(path: Path, device: torch.device, options: dict[str, Any]) ->
     )
     nodes = {node.name: node for node in program.graph.nodes}
     example = nodes[inputs[0]].meta["val"]
-    return _embedder(path, program.module(), FileInput.of(path, example.shape, example.dtype), device, options)
+    takes = FileInput.of(path, example.shape, example.dtype)
+    return _embedder(path, program.module(), takes, device, options, FileNotes.read(path, extra_files.get(KEY)))
 
 
 def _is_batch_norm_in_training(node: torch.fx.Node) -> bool:
@@ -90,8 +93,13 @@ def _accepts(module: nn.Module, takes: FileInput, crops: Tensor) -> bool:
 
 
 def _embedder(
-    path: Path, module: nn.Module, takes: FileInput, device: torch.device, options: dict[str, Any]
+    path: Path,
+    module: nn.Module,
+    takes: FileInput,
+    device: torch.device,
+    options: dict[str, Any],
+    notes: FileNotes | None = None,
 ) -> Embedder:
     if takes.batch is not None:
         options = options | {"batch_size": takes.batch, "fixed_batch": True}
-    return file_embedder(path, WithFileInput(module, takes), takes, device, options)
+    return file_embedder(path, WithFileInput(module, takes), takes, device, options, notes)

@@ -31,6 +31,7 @@ def understand(header: Sequence[str], rows: Sequence[Sequence[str]], folder: Pat
             require(ours not in columns.index, f"the column {ours} appears twice.")
             columns.index[ours] = position
     text.find_path(columns, folder)
+    text.find_frame(columns)
     positions.find_positions(columns)
     text.find_labels(columns)
     return columns

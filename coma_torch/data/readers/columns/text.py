@@ -22,6 +22,7 @@ _IDENTITY_TIERS = (
 )
 _SPLIT = re.compile(r"(data)?(sub)?set|partition|(data)?split(name|type)?")
 _MAYBE_SPLIT = re.compile(r"role|fold|usage|phase|stage|side|dataset")
+_FRAME = re.compile(r"frame(number|index|idx|id|no)?")
 _GROUP = re.compile(r"(session|sitting|track|video|clip)(id|name)?")
 
 
@@ -53,6 +54,12 @@ def find_path(columns: Columns, folder: Path) -> None:
 
 def _sampled_files(columns: Columns, column: int, folder: Path) -> list[Path]:
     return [locate(folder, cell) for cell in columns.values(column)[:SAMPLE_ROWS]]
+
+
+def find_frame(columns: Columns) -> None:
+    """Index the column that says which frame of a video a row is on."""
+    for position in columns.named(_FRAME)[:1]:
+        columns.index["frame"] = position
 
 
 def find_labels(columns: Columns) -> None:

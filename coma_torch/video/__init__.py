@@ -1,0 +1,1 @@
+"""Faces in footage: following them, pooling each track, and naming it."""

@@ -1,0 +1,87 @@
+"""The faces of one frame: where they are, what they look like, and how good a view the frame has of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coma_torch.alignment.base import Alignment
+from coma_torch.geometry.frames import host_eye_distance
+from coma_torch.geometry.warp import warp
+from coma_torch.recognition.base import Recognizer
+from coma_torch.runtime.devices import download
+
+# Round numbers.
+_FULL_WIDTH_PX = 48  # past which a wider face names no better
+_PROFILE_NOSE = 0.6  # how far the nose lies off the middle, in eye distances, when the head is far turned
+_OVERLAP = 2.0  # eye distances between two faces' middles, within which one may hide a part of the other
+
+
+class FrameFaces(NamedTuple):
+    """M faces, on the host.
+
+    Attributes:
+        marks: (M, 5, 2).
+        confidence: (M,).
+        look: (M, D) cheap unit features, which tell a face from one frame to the next.
+        sharpness: (M,) the share of its contrast that lies in fine detail.
+    """
+
+    marks: np.ndarray
+    confidence: np.ndarray
+    look: np.ndarray
+    sharpness: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "FrameFaces":
+        return FrameFaces(*(column[rows] for column in self))
+
+    def followed_by(self, other: "FrameFaces") -> "FrameFaces":
+        return FrameFaces(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def quality(self) -> np.ndarray:
+        """(M,) weights of evidence: large, sharp, frontal and sure faces count most."""
+        distance = host_eye_distance(self.marks)
+        across = (self.marks[:, 1] - self.marks[:, 0]) / distance[:, None]
+        nose_offset = ((self.marks[:, 2] - middles(self.marks)) * across).sum(1) / distance
+        frontal = np.exp(-((nose_offset / _PROFILE_NOSE) ** 2))
+        size = np.minimum(2 * distance / _FULL_WIDTH_PX, 1)
+        return size * self.sharpness * frontal * self.confidence
+
+    def overlapping(self) -> np.ndarray:
+        """(M,) whether another face is so near that either may cover the other."""
+        return (separations(self.marks, self.marks) < _OVERLAP).sum(1) > 1
+
+
+def middles(marks: np.ndarray) -> np.ndarray:
+    """(M, 2) between the eyes."""
+    return (marks[:, 0] + marks[:, 1]) / 2
+
+
+def separations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(A, B) the distance between the middles of faces with these marks, over the larger eye distance."""
+    gaps = np.linalg.norm(middles(first)[:, None] - middles(second), axis=2)
+    return gaps / np.maximum(host_eye_distance(first)[:, None], host_eye_distance(second))
+
+
+def look_at(image: Tensor, found: Alignment, describer: Recognizer) -> FrameFaces:
+    """Describe the faces that were found in a (C, H, W) image."""
+    template = describer.template
+    count = len(found.marks)
+    image_from_crop = template.image_from_crop(found.eyes)
+    crops = warp([image] * count, image_from_crop, template.size, smooth=False, device=describer.device)
+    look, crops = download(describer(crops), crops)
+    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look.numpy(), _sharpness(crops[:, 0].numpy()))
+
+
+def nobody() -> Alignment:
+    """The marks of no face."""
+    return Alignment(torch.empty(0, 5, 2), torch.empty(0))
+
+
+def _sharpness(crops: np.ndarray) -> np.ndarray:
+    """Along the more blurred of the two axes, in the middle of (M, H, W) crops."""
+    border = crops.shape[2] // 6
+    face = crops[:, 2 * border : -border, border:-border]
+    detail = np.minimum(*(np.square(np.diff(face, axis=axis)).mean((1, 2)) for axis in (1, 2)))
+    return detail / (face.var((1, 2)) + 1e-6) + 1e-6
