@@ -1,11 +1,14 @@
-"""What a GPU is for: large sweeps, batches of faces and frames, boosting and hardening, from decoded images.
+"""What a GPU is for: large sweeps, batches of faces and frames, and boosting, from decoded images.
 
 SFace's file comes from the folder in COMA_MODELS.
 """
 
+import runpy
+from pathlib import Path
+
 import kornia
 import torch
-from harness import race, run, table
+from harness import race, run, seconds, table
 
 import coma_torch as coma
 from coma_torch.evaluation.sweeps.axes import distinct_settings
@@ -106,6 +109,25 @@ def aligner(options):
     table(["Images", "Faces", "Median px from the CPU's marks"], cells)
 
 
+def host_time(options):
+    """The host's µs per face for `net`, on the tests' simulated device. It needs no GPU"""
+    simulated = runpy.run_path(str(Path(__file__).parents[1] / "tests/simulated.py"))
+    faces = coma.load_faces(options.data / "lfw/feret_shaped.csv").probe
+
+    def seconds_outside_ops(count):
+        rows = torch.arange(count) % len(faces)
+        batch = torch.stack(faces.images())[rows]
+        boxes = coma.degradations.rough_boxes(faces.eyes[rows], coma.degradations.Rng(0))
+        with simulated["simulation"]() as device:
+            net = coma.load_aligner("net", simulated["DEVICE"])
+            uploaded = batch.to(net.device)
+            before = device.seconds
+            return seconds(lambda: net.align(uploaded, boxes)) - (device.seconds - before)
+
+    few, many = (min(seconds_outside_ops(count) for _ in range(options.repeats)) for count in (1024, 8192))
+    print(f"{1e6 * (many - few) / (8192 - 1024):.1f} µs per face beyond the upload\n")
+
+
 def detector(options):
     """The default detector on frames with three faces, in frames a second"""
     images = coma.load_faces(options.data / "lfw_colour/thousand.csv").probe[: 3 * DETECTED_FRAMES].images()
@@ -146,4 +168,4 @@ def boosting(options):
 
 
 if __name__ == "__main__":
-    run(__doc__, linear_sweep, network_sweep, aligner, detector, boosting)
+    run(__doc__, linear_sweep, network_sweep, aligner, host_time, detector, boosting)

@@ -18,6 +18,7 @@ def arguments(description, parts):
     parser.add_argument("--device")
     parser.add_argument("--only", action="append", choices=[part.__name__ for part in parts])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5, 60], help="of hardening")
     options = parser.parse_args()
     options.device = choose_device(options.device)
     return options

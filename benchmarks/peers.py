@@ -32,11 +32,11 @@ def in_threads(function, items):
         cv2.setNumThreads(THREADS)
 
 
-def read_split(manifest, split=None):
+def read_split(manifest, split=None, channels=cv2.IMREAD_GRAYSCALE):
     """Grey images, complex eyes and names of one split, or of all rows."""
     with open(manifest, newline="") as file:
         rows = [row for row in csv.DictReader(file) if split in (None, row["split"])]
-    images = in_threads(lambda row: cv2.imread(str(Path(manifest).parent / row["path"]), cv2.IMREAD_GRAYSCALE), rows)
+    images = in_threads(lambda row: cv2.imread(str(Path(manifest).parent / row["path"]), channels), rows)
     eyes = np.array(
         [[complex(*(float(r[f"{e}_eye_{axis}"] or "nan") for axis in "xy")) for e in ("left", "right")] for r in rows]
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import cv2
 import kornia
 import numpy as np
 import peers
@@ -118,9 +119,9 @@ class Calls:
             return peers.opencv_names(self.cv2_face, greys, peers.dlib_eyes(greys, some_boxes) @ [1, 1j])
 
         with_peers = {
-            "load_faces, decoding all (cv2.imread, as grey)": (
+            "load_faces, decoding all (cv2.imread)": (
                 lambda: coma.load_faces(path).inspect(),
-                lambda: peers.read_split(path),
+                lambda: peers.read_split(path, channels=cv2.IMREAD_UNCHANGED),
                 1,
             ),
             "net.align (dlib)": (

@@ -18,6 +18,10 @@ from coma_torch.cli.main import main
 from coma_torch.detection.roles import with_marks
 from coma_torch.models.registry import REGISTRY
 
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for notebooks and commands
+
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 

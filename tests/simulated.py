@@ -4,6 +4,7 @@ So the code takes every branch that it takes on a GPU, and its answers can be co
 mixes devices fails. Whatever would make the host wait for CUDA's stream is recorded.
 """
 
+import time
 import traceback
 from collections import Counter
 from contextlib import contextmanager
@@ -36,6 +37,13 @@ class Remote(torch.Tensor):
 
     def __repr__(self):
         return f"Remote({tuple(self.shape)})"
+
+
+class Waits(Counter):
+    """Counts by where they happened. Beside them: the ops that would launch a kernel, and the seconds inside those."""
+
+    launches = 0
+    seconds = 0.0
 
 
 def _record(waits):
@@ -71,7 +79,10 @@ class _Ops(TorchDispatchMode):
         if waiting:
             _record(self.waits)
         plain_args, plain = tree_map_only(Remote, lambda t: t.held, (args, kwargs))
+        start = time.perf_counter()
         result = op(*plain_args, **plain | ({"device": torch.device("cpu")} if target else {}))
+        self.waits.seconds += time.perf_counter() - start
+        self.waits.launches += not op.is_view
         if target not in (None, DEVICE) or (name == "copy_" and not args[0].is_meta):
             return result
         if op._schema.is_mutable and isinstance(result, torch.Tensor):
@@ -102,7 +113,7 @@ class _Functions(TorchFunctionMode):
 @contextmanager
 def simulation():
     """Inside, `DEVICE` computes. Yields the count of waits by where they happened."""
-    waits = Counter()
+    waits = Waits()
 
     class Generator(torch.Generator):
         def __new__(cls, device="cpu"):

@@ -14,7 +14,8 @@ from coma_torch.detection.loader import shipped_detector
 from coma_torch.detection.roles import with_marks
 from coma_torch.recognition.chunks import faces_per_chunk
 from coma_torch.recognition.enrolment import enrol
-from coma_torch.runtime.devices import download
+from coma_torch.runtime.devices import download, full_precision
+from coma_torch.runtime.distributed import even_length
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.aligners.fine import FineTraining
 from coma_torch.training.aligners.mct import MctTraining
@@ -92,6 +93,49 @@ def test_an_aligner_waits_once_a_pass(name, atol, as_batch, few):
         return aligner.align(torch.stack(images).to(aligner.device) if as_batch else images, boxes).eyes
 
     assert 1 < waits_of(coma.load_aligner(name), align, atol=atol) <= 3
+
+
+@pytest.mark.parametrize(("work", "most"), [("align", 300), ("detect", 600)])
+def test_launches_do_not_grow_with_the_number_of_images(work, most, few):
+    def launches(repeats):
+        images = few.images()[:8] * repeats
+        with simulation() as waits:
+            detector = coma.load_detector(device=DEVICE)
+            before = waits.launches
+            if work == "align":
+                detector.aligner.align_from(images, few.eyes[:8].repeat(repeats, 1, 1))
+            else:
+                detector.detect(images)
+            return waits.launches - before
+
+    assert launches(2) == launches(8) <= most
+
+
+def test_two_processes_get_equal_shares_under_a_gpus_budget(monkeypatch):
+    monkeypatch.setattr("coma_torch.runtime.batching._step_bytes", lambda _: 2**31)
+    monkeypatch.setattr("coma_torch.runtime.distributed._active", lambda: True)
+    monkeypatch.setattr("coma_torch.runtime.distributed.all_gather", list)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    for count in (100, 1195, 3000):
+        for length in (faces_per_chunk(coma.Fisherface().stage("probe"), DEVICE, count), even_length(count, 4096)):
+            chunks = torch.arange(count).split(length)
+            assert 0.4 <= sum(map(len, chunks[::2])) / count <= 0.6
+
+
+def test_full_precision_switches_tf32_off_and_back():
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    with tf32():
+        with full_precision(torch.device("cuda")):
+            assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
+        assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]
+
+
+def test_a_full_gpu_gives_a_message_and_no_traceback(cli, manifest, monkeypatch):
+    def overflow(crops):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(coma, "overflow", overflow, raising=False)
+    assert "Out of memory" in cli("sweep", manifest, "--recognizer", "coma_torch:overflow", status=1)
 
 
 @pytest.mark.parametrize(("name", "stages"), [("proposer", 1), ("cascade", 4)])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import coma_torch as coma
 from coma_torch.exporting import recognizers
-from coma_torch.exporting.net import _quick_crops
+from coma_torch.exporting.net import _quick_crops, _SummedImage
 from coma_torch.geometry.warp import warp
 from coma_torch.runtime.rng import Rng
 
@@ -51,9 +51,8 @@ def test_the_graphs_crops_equal_the_quick_warp(step, angle, height, width):
     image = Rng(0).uniform(0, 1, 1, height, width)
     cos, sin = step * np.cos(angle), step * np.sin(angle)
     matrix = torch.tensor([[[cos, -sin, width / 3], [sin, cos, height / 4]]], dtype=torch.float32)
-    row_sums = torch.nn.functional.pad(image[0].double().cumsum(1), (1, 0))
     expected = warp([image], matrix, (8, 8), smooth=False)
-    torch.testing.assert_close(_quick_crops(row_sums, matrix, 8), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(_quick_crops(_SummedImage.of(image[0]), matrix, 8), expected, atol=1e-4, rtol=0)
 
 
 def test_a_file_that_disagrees_with_torch_is_not_written(fisher, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from PIL import Image, ImageSequence
 
 import coma_torch as coma
 from coma_torch.data.pixels.arrays import as_images, read_pixels
+from coma_torch.data.pixels.plain_jpeg import decode_plain_jpeg
 
 RGB = np.random.default_rng(0).integers(5, 250, (24, 32, 3), dtype=np.uint8)
 GREY = RGB[..., 0].copy()
@@ -251,3 +252,13 @@ def test_importing_the_package_silences_nothing_of_pillow():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.startswith("coma_torch.data.degradations")
     assert "PIL" not in printed
+
+
+@given(st.sampled_from(["L", "RGB"]), st.integers(1, 40), st.integers(1, 40), st.integers(0, 2), st.booleans())
+def test_a_plain_jpeg_has_pillows_pixels(mode, width, height, subsampling, progressive):
+    noise = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(noise).convert(mode).save(file, "JPEG", subsampling=subsampling, progressive=progressive)
+    expected = np.atleast_3d(np.array(Image.open(file))).transpose(2, 0, 1)
+    assert np.array_equal(decode_plain_jpeg(file.getvalue()), expected)
+    assert decode_plain_jpeg(file.getvalue()[:-12]) is None

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -73,6 +74,11 @@ def test_the_registry_matches_the_classes_and_the_shipped_files(entry):
     assert set(entry.options) - {"preset"} <= set(inspect.signature(model_class).parameters)
     if entry.weights:
         assert sha256(entry.weights.path.read_bytes()).hexdigest() == entry.weights.sha256
+
+
+def test_the_reference_page_is_that_of_the_docstrings():
+    maker = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    assert maker["reference"]() == maker["PAGE"].read_text(), "run python docs/make_reference.py"
 
 
 def test_the_manual_names_only_what_exists():

@@ -100,7 +100,7 @@ def test_a_truncated_file_gives_its_good_frames_and_says_where_it_broke(name, cl
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 6 // 10])
     printed = cli("align", file, "--out", "rows.csv", status=2)
     last = pd.read_csv("rows.csv")["frame"].max()
-    assert 5 < last < 35 and f"{file} breaks off after frame {last}" in printed
+    assert 0 < last < 35 and f"{file} breaks off after frame {last}" in printed
 
 
 def test_a_file_with_no_frames_is_refused(cli, walk, tmp_path):

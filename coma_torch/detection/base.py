@@ -19,8 +19,7 @@ from coma_torch.runtime.devices import full_precision, upload
 class Detections(NamedTuple):
     """Faces in order of image, and within an image the most confident first.
 
-    Among the faces that are beyond doubt, the larger and more central come first. Our own detectors give those a
-    confidence of 1.
+    Among the faces that are beyond doubt, from 0.99 with our own detectors, the larger and more central come first.
 
     Attributes:
         image: (M,) the index of each face's image.

@@ -29,6 +29,7 @@ class TwoStageDetector(Detector):
     """
 
     kind = "detector"
+    beyond_doubt = 0.99  # a round number: a covered subject scores about this, and a clear bystander more
     aligner: NetAligner
 
     def __init__(

@@ -5,7 +5,7 @@ and the crops come from running sums of the image's rows.
 """
 
 import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -52,6 +52,18 @@ def _drawn_example(side: int) -> dict[str, Tensor]:
     return {"image": image, "boxes": boxes_from_eyes(torch.tensor(template.marks[:2]) + shifts)}
 
 
+class _SummedImage(NamedTuple):
+    """The H (W + 1) running sums of a grey image's rows, and its (2,) width and height."""
+
+    row_sums: Tensor
+    size: Tensor
+
+    @staticmethod
+    def of(grey: Tensor) -> "_SummedImage":
+        size = torch.stack([torch.full((), side) for side in reversed(grey.shape)])
+        return _SummedImage(F.pad(grey.double().cumsum(1), (1, 0)).flatten(), size)
+
+
 class _NetGraph(nn.Module):
     """`NetAligner.refine`, in tensor operations alone."""
 
@@ -60,19 +72,18 @@ class _NetGraph(nn.Module):
         self.net = net
 
     def forward(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        grey = as_float(image.permute(2, 0, 1), 1)[0]
-        row_sums = F.pad(grey.double().cumsum(1), (1, 0))
-        near_eyes, _ = _regress(self.net.coarse, row_sums, eyes_from_boxes(boxes))
-        marks, confidence = self._last_pass(row_sums, near_eyes)
+        summed = _SummedImage.of(as_float(image.permute(2, 0, 1), 1)[0])
+        near_eyes, _ = _regress(self.net.coarse, summed, eyes_from_boxes(boxes))
+        marks, confidence = self._last_pass(summed, near_eyes)
         moved = (marks[:, :2] - near_eyes).norm(dim=2).mean(1)
         unsettled = moved > SETTLED * eye_distance(marks)
-        return _choose(unsettled, self._last_pass(row_sums, marks[:, :2]), (marks, confidence))
+        return _choose(unsettled, self._last_pass(summed, marks[:, :2]), (marks, confidence))
 
-    def _last_pass(self, row_sums: Tensor, eyes: Tensor) -> tuple[Tensor, Tensor]:
-        fine = _regress(self.net.fine, row_sums, eyes)
+    def _last_pass(self, summed: _SummedImage, eyes: Tensor) -> tuple[Tensor, Tensor]:
+        fine = _regress(self.net.fine, summed, eyes)
         if self.net.tiny is None:
             return fine
-        return _choose(2 * eye_distance(eyes) < TINY_BELOW, _regress(self.net.tiny, row_sums, eyes), fine)
+        return _choose(2 * eye_distance(eyes) < TINY_BELOW, _regress(self.net.tiny, summed, eyes), fine)
 
 
 def _choose(chosen: Tensor, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -80,20 +91,20 @@ def _choose(chosen: Tensor, first: tuple[Tensor, Tensor], second: tuple[Tensor, 
     return torch.where(chosen[:, None, None], first[0], second[0]), torch.where(chosen, first[1], second[1])
 
 
-def _regress(regressor: Regressor, row_sums: Tensor, eyes: Tensor) -> tuple[Tensor, Tensor]:
+def _regress(regressor: Regressor, summed: _SummedImage, eyes: Tensor) -> tuple[Tensor, Tensor]:
     """`Regressor.refine`."""
     template = regressor.template
     image_from_crop = template.image_from_crop(eyes)
-    marks, logits = regressor(_quick_crops(row_sums, image_from_crop, template.width))
+    marks, logits = regressor(_quick_crops(summed, image_from_crop, template.width))
     rescale = eye_distance(marks) / template.eye_distance
     sane = (rescale < MOST_RESCALE) & (rescale > 1 / MOST_RESCALE)
     marks, confidence = _choose(sane, (marks, logits.sigmoid()), (regressor.mean_marks, torch.zeros_like(logits)))
     return transform(image_from_crop, marks), confidence
 
 
-def _quick_crops(row_sums: Tensor, image_from_crop: Tensor, side: int) -> Tensor:
-    """(N, 1, side, side) as `warp` cuts them with `smooth=False`, from the (H, W + 1) running sums of a grey image."""
-    size = torch.stack([torch.full((), row_sums.shape[1] - 1), torch.full((), row_sums.shape[0])])
+def _quick_crops(image: _SummedImage, image_from_crop: Tensor, side: int) -> Tensor:
+    """(N, 1, side, side) as `warp` cuts them with `smooth=False`, by (N, 2, 3) matrices."""
+    row_sums, size = image
     wanted_block = (sampling_step(image_from_crop) + QUICK_ROUNDING).long().minimum(size.min()).clamp(min=1)
     stride = (wanted_block + MOST_QUICK_ROWS - 1) // MOST_QUICK_ROWS
     rows_read = ((wanted_block + stride // 2) // stride).minimum(size.min() // stride)
@@ -106,16 +117,13 @@ def _quick_crops(row_sums: Tensor, image_from_crop: Tensor, side: int) -> Tensor
     in_blocks = ((in_image + row_shift + 0.5) / block - 0.5).clamp(min=0).minimum(last_block)
     before = in_blocks.floor()
     right, down = (in_blocks - before).unbind(2)
-    left, top = (before.long() * block).unbind(2)
-    next_left, next_top = ((before + 1).minimum(last_block).long() * block).unbind(2)
+    neighbours = (before[:, :, None] + torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]])).minimum(last_block[:, None])
+    left, top = (neighbours.long() * block[..., None]).split(1, 3)  # (N, P, 4, 1)
 
-    def block_means(x: Tensor, y: Tensor) -> Tensor:
-        row = torch.arange(MOST_QUICK_ROWS)
-        is_read = row < rows_read[:, None, None]
-        starts = (y[..., None] + row * is_read * stride[:, None, None]) * (size[0] + 1) + x[..., None]
-        sums = row_sums.flatten()[starts + block] - row_sums.flatten()[starts]
-        return (sums.float() * is_read).sum(2) / (block[:, 0] * rows_read[:, None])
-
-    upper = block_means(left, top).lerp(block_means(next_left, top), right)
-    lower = block_means(left, next_top).lerp(block_means(next_left, next_top), right)
+    row = torch.arange(MOST_QUICK_ROWS)
+    is_read = row < rows_read[:, None, None, None]
+    starts = (top + row * is_read * stride[:, None, None, None]) * (size[0] + 1) + left
+    sums = (row_sums[starts + block[..., None]] - row_sums[starts]).float()
+    means = (sums * is_read).sum(3) / (block * rows_read[:, None, None])
+    upper, lower = means[..., ::2].lerp(means[..., 1::2], right[..., None]).unbind(2)
     return upper.lerp(lower, down).view(-1, 1, side, side)

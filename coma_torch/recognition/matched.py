@@ -21,8 +21,8 @@ class _Blend(NamedTuple):
 
 
 # For blur levels 2 and 3. Stored galleries hold such entries. They were chosen by trial, with SFace, on LFW's people
-# who are not in the benchmark. At level 1 no blend gained.
-_BLENDS = (_Blend(17, 0.4), _Blend(13, 0.55))
+# who are not in the benchmark. At level 1 no blend gained more than a point.
+_BLENDS = (_Blend(14, 0.5), _Blend(11, 0.6))
 _FIRST_BLENDED_LEVEL = 2
 
 

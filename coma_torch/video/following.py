@@ -70,8 +70,9 @@ class Follower:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
         own_net = detector.aligner
-        has_five_marks = isinstance(own_net, NetAligner) and own_net.mark_count == 5
-        self.net = own_net if has_five_marks and own_net else build("net", NetAligner).to(detector.device)
+        if not isinstance(own_net, NetAligner) or own_net.mark_count != 5:
+            own_net = build("net", NetAligner).to(detector.device)
+        self.net: NetAligner = own_net
         self.describer = build("gabor", Recognizer).to(detector.device)
         self.tracks: list[Track] = []
         self.frame = 0
@@ -125,7 +126,7 @@ class Follower:
         self._detected_at = time
         faces = faces.take(np.flatnonzero([owner is not None for owner in owners]))
         detected = self._detect(image)
-        is_new = (separations(detected.marks.numpy(), faces.marks) >= _SAME_PLACE).all(1)
+        is_new = torch.from_numpy(separations(detected.marks.numpy(), faces.marks) >= _SAME_PLACE).all(1)
         followed = len(faces.marks)
         if is_new.any():
             new = Alignment(detected.marks[is_new], detected.confidence[is_new])

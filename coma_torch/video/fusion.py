@@ -24,6 +24,7 @@ FUSED_BELOW = 30
 # These were chosen by trial, with SFace on simulated tracks of LFW's people who are not in the benchmark.
 _PX_PER_UNIT = 0.75  # of the fused picture, whose eyes are then 21 px apart
 _MARGIN_PX = 8
+_UNDONE_BLUR = 0.88  # of the distance protocol's. Too little costs less than too much
 _NOISE_TO_SIGNAL = 0.1  # of one frame
 _LEAST_NOISE_TO_SIGNAL = 0.01  # of any number, since a codec repeats its errors
 _UNLIKE = 3.0  # times the usual difference from the best frame, at which a frame's weight falls to 1/e
@@ -62,7 +63,7 @@ def fuse(shots: Sequence[Shot], layout: Template, channels: int) -> Shot:
     mean_marks = torch.tensordot(shares, transform(invert(patch_from_picture), marks), 1)
 
     frames = 1 / float(shares.square().sum())
-    sigma_px = blur_at_width(shots[0].width) * _PX_PER_UNIT
+    sigma_px = _UNDONE_BLUR * blur_at_width(shots[0].width) * _PX_PER_UNIT
     restored = _deconvolved(mean, sigma_px, _NOISE_TO_SIGNAL / frames + _LEAST_NOISE_TO_SIGNAL)
     return Shot(restored.clamp_(0, 1), mean_marks, float(weights.sum()))
 

@@ -71,7 +71,7 @@ class NamingRule:
         left, top = np.maximum(middle - reach, 0).astype(int).tolist()
         right, bottom = (middle + reach + 1).astype(int).tolist()
         patch = image[:, top:bottom, left:right].to("cpu", copy=True)
-        return Shot(patch, torch.from_numpy(marks - np.float32([left, top])), quality)
+        return Shot(patch, torch.from_numpy(marks - np.array([left, top], np.float32)), quality)
 
     def weigh(self, shots: list[Shot]) -> _Evidence:
         """One window, whose best shot is first."""

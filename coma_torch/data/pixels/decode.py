@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageErro
 
 from coma_torch.data.pixels.bit_depth import unit_range
 from coma_torch.data.pixels.filetypes import NEED_PLUGINS, head, other_kind, starts_as_image
+from coma_torch.data.pixels.plain_jpeg import decode_plain_jpeg
 from coma_torch.data.pixels.quiet import quiet_pillow
 from coma_torch.runtime.errors import InputError
 from coma_torch.runtime.limits import MAX_PIXELS
@@ -35,11 +36,14 @@ _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" e
 def read_pixels(path: Path) -> np.ndarray:
     """A file as (C, H, W), upright by its EXIF tag: uint8, or float32 in 0..1 if it has more than 8 bits."""
     try:
-        with path.open("rb", buffering=_SMALL_FILE) as file, quiet_pillow():
+        with path.open("rb", buffering=_SMALL_FILE) as file:
             # Pillow's many small reads would each hand the interpreter to another decoding thread.
             start = file.read(_SMALL_FILE)
             is_whole = len(start) < _SMALL_FILE
-            return _decode(io.BytesIO(start) if is_whole else file)
+            if is_whole and (pixels := decode_plain_jpeg(start)) is not None:
+                return pixels
+            with quiet_pillow():
+                return _decode(io.BytesIO(start) if is_whole else file)
     except Image.DecompressionBombError:
         cause = f"it is past the limit of {MAX_PIXELS:,} pixels"
     except UnidentifiedImageError:

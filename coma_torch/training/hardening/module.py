@@ -20,9 +20,10 @@ from coma_torch.training.seeded import SeededModule
 
 # These were chosen by trial, with SFace, on held-out web faces.
 _RANKING_WEIGHT = 0.3
+_ROUNDED_WITHIN = 0.002  # of a cosine of one, where the distance has no gradient
 _SHARPNESS = 14  # of the softmax, over the mean distance between two faces
 _BANK = 8192  # of the latest sharp embeddings
-_LEARNING_RATE = 0.004  # of a batch of 32
+_LEARNING_RATE = 0.003  # of a batch of 32
 _BETAS = (0.9, 0.99)
 _WARM_UP_STEPS = 30
 _DECAY_SLOPE = 1.15
@@ -119,20 +120,21 @@ class Hardening(SeededModule):
         return -1
 
     def loss(self, batch: int, turn: int, rng: Rng) -> Tensor:
-        """Of so many crops: the cosine distance, and how differently each ranks a bank of faces than its target does.
+        """Of so many crops: each one's distance from its target, and how differently the two rank a bank of faces.
 
-        The cosine alone is best served by moving every blurred face towards the mean one, which names nobody.
+        The distance is not squared, so that sharp faces hold their place. It alone would move every blurred face
+        towards the mean one, which names nobody.
         """
         distant, sharp = self._crops(batch // 2, turn, rng)
         sharp_features = self.student.targets(sharp)
         self.bank = torch.cat([sharp_features, self.bank])[: len(self.bank)]
         targets = sharp_features.repeat(2, 1)
         features = self.student.features(distant, self.changes)
-        drift = 1 - (features * targets).sum(1).mean()
+        distance = (1 + _ROUNDED_WITHIN - (features * targets).sum(1)).sqrt().mean()
         ranking = F.cross_entropy(
             self.sharpness * features @ self.bank.T, (self.sharpness * targets @ self.bank.T).softmax(1)
         )
-        return drift + _RANKING_WEIGHT * ranking
+        return distance + _RANKING_WEIGHT * ranking
 
     def training_step(self, _: int) -> None:
         per_step = self.batch * self.trainer.world_size

@@ -39,6 +39,7 @@ _MOST_HELD_OUT = 160
 _SAMPLES_PER_FACE = 100
 _MOST_CANVAS_BYTES = 2**31
 _LEAST_TRAINING_SHARE = 0.5  # of the minutes, however long the rest takes
+_CLOSING_TIME = 2  # for the report and the file, over the time of the first assessment
 _LEAST_WIDTH = 24  # of the median face, in pixels: a smaller one has no sharp embedding to teach
 
 
@@ -134,7 +135,7 @@ def harden(
 
         def build_module() -> Hardening:
             canvases = Canvases(training, original.template, original.channels)
-            left = 60 * minutes - (time.monotonic() - start) - 1.5 * assessing_seconds
+            left = 60 * minutes - (time.monotonic() - start) - _CLOSING_TIME * assessing_seconds
             budget = Budget(
                 max(left, _LEAST_TRAINING_SHARE * 60 * minutes), samples or _SAMPLES_PER_FACE * len(training)
             )

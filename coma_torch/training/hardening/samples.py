@@ -32,9 +32,9 @@ class Band(NamedTuple):
 
 
 _TINY = Band((10, 16), 1.5)
-_SMALL = Band((11, 20), 2.0)
-_MIDDLE = Band((18, 36), 3.2)
-_SHARP = Band((36, 100), 2.0)
+_SMALL = Band((11, 20), 2.5)
+_MIDDLE = Band((18, 36), 4.0)
+_SHARP = Band((36, 100), 3.0)
 _AROUND_A_WIDTH = 1.2  # the factor, each way, round a width that the user aims at
 
 _MARGIN = 0.18  # of the crop's width, on each side of a canvas
