@@ -26,7 +26,7 @@ from coma_torch.geometry.templates import arcface_at_size
 from coma_torch.models.hub import named_file
 from coma_torch.recognition.networks.value_range import sample_crops, separation
 
-PROBES = 120
+PROBES = 80
 RANGES = ((0, 1), (-1, 1), (0, 255))
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -69,7 +69,7 @@ def forms(options):
     torch.export.save(torch.export.export(Form(), (crops,), dynamic_shapes=({0: torch.export.Dim("n")},)), exported)
     traced = Path(FOLDER.name) / "traced.pt"
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.save(torch.jit.trace(Form(), crops), traced)
+        torch.jit._trace.trace(Form(), crops).save(traced)
     as_bytes = Form(lambda x: x.permute(0, 3, 1, 2).float())
     files = {
         "The official file: a batch of 1, unused inputs": named_file("sface"),

@@ -34,6 +34,14 @@ def thousand(data, device):
     return faces, gallery
 
 
+@cache
+def sface_in_float32():
+    """OpenCV 5 cannot run the quantised file."""
+    network = coma.load_recognizer("sface").external
+    (FOLDER / "sface.onnx").write_bytes(network.with_weights_of(network.twin).SerializeToString())
+    return FOLDER / "sface.onnx"
+
+
 def rgb_frames(path):
     return [np.ascontiguousarray(frame.pixels.transpose(1, 2, 0)) for frame in read_footage(path)]
 
@@ -77,7 +85,7 @@ def clips(options):
     tracker = coma.Tracker(gallery)
     ours = [tracker.update(frame).identities for frame in frames]
 
-    peer = video_peer.Peer(named_file("yunet"), named_file("sface"))
+    peer = video_peer.Peer(named_file("yunet"), sface_in_float32())
     peer.enrol_files(faces.gallery.sources, faces.gallery.identities)
     peer.enrol_frame(frames[-1][..., ::-1], names)
     theirs = [peer.update(frame[..., ::-1]) for frame in frames]
@@ -187,7 +195,7 @@ def speed(options):
     gallery = coma.Gallery(coma.load_recognizer("sface"))
     gallery.add(faces)
     gallery.save(FOLDER / "people.safetensors")
-    peer = video_peer.Peer(named_file("yunet"), named_file("sface"))
+    peer = video_peer.Peer(named_file("yunet"), sface_in_float32())
     peer.enrol_files(faces.sources, faces.identities)
     np.save(FOLDER / "people.npy", peer.entries)
 
@@ -199,7 +207,7 @@ def speed(options):
     for label, video in videos.items():
         count = sum(1 for _ in read_footage(video))
         our_time, peak = ours(video)
-        command = [sys.executable, video_peer.__file__, video, "people.npy", named_file("yunet"), named_file("sface")]
+        command = [sys.executable, video_peer.__file__, video, "people.npy", named_file("yunet"), sface_in_float32()]
         peer_time, _ = measured(command, FOLDER)
         rows.append(
             [

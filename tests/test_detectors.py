@@ -265,6 +265,7 @@ def test_a_named_model_is_downloaded_once(tmp_path):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     settings = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "COMA_MODELS": ""}
     settings |= {"HF_HUB_CACHE": str(tmp_path), "NO_PROXY": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    settings["HF_HUB_ETAG_TIMEOUT"] = "10"
     run = subprocess.run([sys.executable, "-c", DOWNLOAD], env=os.environ | settings, capture_output=True, text=True)
     server.shutdown()
     assert "weights weights" in run.stdout and "COMA_MODELS" in run.stdout, run.stderr

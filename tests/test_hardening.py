@@ -17,7 +17,6 @@ from simulated import DEVICE, simulation
 from torch import nn
 
 import coma_torch as coma
-from coma_torch.models.hub import named_file
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.hardening import module
@@ -143,7 +142,7 @@ def test_a_network_that_got_worse_is_not_passed_off_as_hardened(cli, files, mani
 def test_what_cannot_be_hardened_is_refused_before_any_training(network, few, monkeypatch):
     monkeypatch.setattr(module.Hardening, "training_step", None)
     model = embedder(network)
-    traced = embedder(network).with_network(torch.jit.trace(network, torch.rand(2, 3, 44, 40)))
+    traced = embedder(network).with_network(torch.jit._trace.trace(network, torch.rand(2, 3, 44, 40)))
     cases = {
         "50 different faces or more, and has 20 in all": (model, few[:20]),
         "has 20 once copies are left out": (model, few.probe[list(range(20)) * 3]),
@@ -246,9 +245,9 @@ def test_opencv_runs_hardened_sface_in_the_originals_place(named_models, few, tm
     tuned = coma.harden(coma.load_recognizer("sface", device), few.probe, samples=32, widths=[13])
     tuned.save(tmp_path / "tuned.onnx")
     crop = (255 * coma.crop(few.images()[0], few.marks[0], channels=3)).round().byte()
-    files = (tmp_path / "tuned.onnx", named_file("sface"))
     bgr = crop[0].permute(1, 2, 0).contiguous().numpy()
-    found, original = (torch.tensor(cv2.FaceRecognizerSF.create(str(file), "").feature(bgr)) for file in files)
+    found = torch.tensor(cv2.FaceRecognizerSF.create(str(tmp_path / "tuned.onnx"), "").feature(bgr))
+    original = coma.load_recognizer("sface")(crop)
     assert torch.cosine_similarity(found, tuned(crop.to(device)).cpu()) > 0.9999
     assert 0.9 < torch.cosine_similarity(found, original) < 1
 

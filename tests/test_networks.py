@@ -152,7 +152,7 @@ def test_torch_files_open_with_no_option(name, side, channels_last, crops, devic
     example = torch.rand(2, side, side, 3) if channels_last else torch.rand(2, 3, side, side)
     with warnings.catch_warnings(action="ignore"), (tmp_path / name).open("wb") as file:
         if name == "traced.pt":
-            torch.jit.save(torch.jit.trace(module, example), file)
+            torch.jit._serialization.save(torch.jit._trace.trace(module, example), file)
         else:
             torch.export.save(torch.export.export(module, (example,)), file)
     crops = F.interpolate(crops, side)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from coma_torch.cli.inputs import Inputs
 from coma_torch.data.pixels.filetypes import IMAGE_SUFFIXES
@@ -18,8 +18,6 @@ from coma_torch.runtime.journal import Journal, locked_folder
 from coma_torch.runtime.locks import BusyError, locked
 from coma_torch.runtime.storage import is_foreign
 
-T = TypeVar("T")
-
 # What our readers take a file for, by its name alone.
 _READ_AS = {
     **dict.fromkeys(IMAGE_SUFFIXES, "an image"),
@@ -30,7 +28,7 @@ _READ_AS = {
 }
 
 
-def on_rank_zero(step: Callable[[], T]) -> T:
+def on_rank_zero[T](step: Callable[[], T]) -> T:
     """Take a step in the process that writes, and give all processes its result or its error."""
     outcome: Any = None
     if is_rank_zero():

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -11,10 +10,10 @@ from torch import Tensor
 
 from coma_torch.runtime.errors import InputError, require
 
-Texts: TypeAlias = str | int | Iterable[object]
+type Texts = str | int | Iterable[object]
 """One name or number for all images, or a list, array, tensor or column of them."""
 
-Numbers: TypeAlias = Tensor | ArrayLike
+type Numbers = Tensor | ArrayLike
 """A tensor, an array or nested lists."""
 
 

@@ -1,7 +1,7 @@
 """Joining per-face results, whose rows may have two marks or five."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -13,9 +13,6 @@ class Columns(Protocol):
     """A NamedTuple of tensors with one row per face. A field called `marks` is (N, K, 2)."""
 
     def _asdict(self) -> dict[str, Any]: ...
-
-
-ColumnsT = TypeVar("ColumnsT", bound=Columns)
 
 
 def _concatenate_marks(parts: Sequence[Tensor]) -> Tensor:
@@ -43,7 +40,7 @@ def merge_marks(given: Tensor, replaced: Tensor, found: Tensor) -> Tensor:
     return merged
 
 
-def concatenate(parts: Sequence[ColumnsT]) -> ColumnsT:
+def concatenate[ColumnsT: Columns](parts: Sequence[ColumnsT]) -> ColumnsT:
     """The rows of one part after another. There must be one part or more."""
     joined = {}
     for name in parts[0]._asdict():
@@ -52,7 +49,7 @@ def concatenate(parts: Sequence[ColumnsT]) -> ColumnsT:
     return type(parts[0])(**joined)
 
 
-def take(columns: ColumnsT, rows: Tensor) -> ColumnsT:
+def take[ColumnsT: Columns](columns: ColumnsT, rows: Tensor) -> ColumnsT:
     """The rows at (M,) indices, which may repeat, or those of an (N,) mask."""
     taken = {name: column[rows] for name, column in columns._asdict().items()}
     return type(columns)(**taken)

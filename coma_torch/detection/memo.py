@@ -9,7 +9,7 @@ import torch
 
 from coma_torch.data.faces import Faces
 from coma_torch.data.pixels.store import ImageStore, Source
-from coma_torch.detection.joining import ColumnsT, concatenate, take
+from coma_torch.detection.joining import Columns, concatenate, take
 from coma_torch.runtime.distributed import all_gather
 
 FaceKey = tuple[Source, bytes]
@@ -42,7 +42,7 @@ def face_keys(faces: Faces) -> list[FaceKey]:
     return [(source, place.tobytes()) for source, place in zip(faces.sources, places, strict=True)]
 
 
-def once_per_face(
+def once_per_face[ColumnsT: Columns](
     name: str, job: Callable[[Faces, torch.device], ColumnsT], faces: Faces, device: torch.device
 ) -> ColumnsT:
     """`job(faces, device)`, run only on the faces that the job of this name has not seen.

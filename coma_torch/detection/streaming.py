@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from coma_torch.data.faces import Faces
-from coma_torch.detection.joining import ColumnsT, concatenate
+from coma_torch.detection.joining import Columns, concatenate
 from coma_torch.runtime.batching import LOCATED_IMAGES
 from coma_torch.runtime.distributed import all_gather, even_length, shard
 from coma_torch.runtime.progress import progress_bar
 
 
-def map_chunks(
+def map_chunks[ColumnsT: Columns](
     job: Callable[[list[Tensor], slice], ColumnsT], faces: Faces, device: torch.device, progress: bool = False
 ) -> ColumnsT:
     """Concatenate the host tensors that `job(images, rows)` gives for each chunk. The processes share the chunks."""

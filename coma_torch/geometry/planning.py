@@ -6,7 +6,7 @@ pixels does most of that cheaply, and gives the *shrunk* image. A small Gaussian
 Sizes and corners here are (x, y). All is NumPy, which is quicker than torch on a few numbers.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from torch import Tensor
 
 from coma_torch.geometry.pixels import BLUR_RADIUS
 from coma_torch.runtime.batching import chunk_length
-
-Array = TypeVar("Array", np.ndarray, Tensor)
 
 _PIXEL_SIGMA = 0.5  # the blur that a sharp image is taken to have, in its own pixels, as in SIFT
 
@@ -106,7 +104,7 @@ def plan_warp(
     return chunks
 
 
-def sampling_step(image_from_crop: Array) -> Array:
+def sampling_step[Array: (np.ndarray, Tensor)](image_from_crop: Array) -> Array:
     """(N,) image pixels per crop pixel: the root of the area by which each of (N, 2, 3) matrices scales."""
     along_x = image_from_crop[:, :, 0]
     along_y = image_from_crop[:, :, 1]
@@ -114,7 +112,7 @@ def sampling_step(image_from_crop: Array) -> Array:
     return abs(determinant) ** 0.5
 
 
-def anti_alias_sigma(step: Array) -> Array:
+def anti_alias_sigma[Array: (np.ndarray, Tensor)](step: Array) -> Array:
     """0.5 sqrt(step² - 1): the Gaussian that takes a blur of half a pixel to half a step. It is 0 when enlarging."""
     return _PIXEL_SIGMA * (step**2 - 1).clip(min=0) ** 0.5
 

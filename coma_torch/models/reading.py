@@ -1,7 +1,7 @@
 """Opening a stored model."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +13,6 @@ from coma_torch.models.migrations import upgraded
 from coma_torch.runtime.errors import InputError, require
 from coma_torch.runtime.files import PathLike, as_path
 from coma_torch.runtime.storage import read_tensors
-
-M = TypeVar("M", bound=Model)
 
 NetworkSource = Callable[[dict[str, Any]], Model]
 """Gives the user's own network, set to the stored template, colour and value range."""
@@ -79,7 +77,7 @@ def _restore_state(model: Model, state: dict[str, dict[str, Any]]) -> None:
             setattr(part, name, value)
 
 
-def read_model(path: PathLike, expected: type[M], network: NetworkSource | None = None) -> M:
+def read_model[M: Model](path: PathLike, expected: type[M], network: NetworkSource | None = None) -> M:
     """Rebuild a saved model, in evaluation mode. Of the user's classes, only those already imported are built."""
     stored = read_tensors(path, "model")
     try:

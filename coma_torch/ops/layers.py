@@ -2,13 +2,10 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
-
-Network = TypeVar("Network", bound=nn.Module)
 
 _MOST_DIRECT_PIXELS = 2 * 48 * 48
 
@@ -59,7 +56,7 @@ def as_channels_last(grey: Tensor) -> Tensor:
     return grey.view(count, height, width, 1).permute(0, 3, 1, 2)
 
 
-def folded(network: Network) -> Network:
+def folded[Network: nn.Module](network: Network) -> Network:
     """A copy for inference, with each batch normalisation folded into the convolution before it."""
     network = copy.deepcopy(network).eval()
     for layers in [module for module in network.modules() if isinstance(module, nn.Sequential)]:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-AxesLike: TypeAlias = Axes | Iterable[Axes] | None
+type AxesLike = Axes | Iterable[Axes] | None
 """The user's axes: one, a list, or an array from `pyplot.subplots`. None asks for a new figure."""
 
 EYE_ERROR_LABEL = "eye error (% of the eye distance)"

@@ -7,13 +7,10 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
-Number = TypeVar("Number", int, float)
 
 _sharing = ContextVar("sharing", default=False)
 
@@ -44,7 +41,7 @@ def is_rank_zero() -> bool:
     return not _active() or dist.get_rank() == 0
 
 
-def shard(items: Sequence[T]) -> Sequence[T]:
+def shard[T](items: Sequence[T]) -> Sequence[T]:
     """This process's part of the items."""
     return items[dist.get_rank() :: dist.get_world_size()] if _active() else items
 
@@ -56,7 +53,7 @@ def even_length(count: int, most: int) -> int:
     return math.ceil(count / (processes * rounds)) if count else most
 
 
-def all_reduce_min(length: Number) -> Number:
+def all_reduce_min[Number: (int, float)](length: Number) -> Number:
     """The least of the processes' chunk lengths. Each has its own free memory, and all must cut the work alike."""
     return min(all_gather([length]))
 
@@ -73,7 +70,7 @@ def all_reduce_(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def all_gather(mine: Sequence[T]) -> list[T]:
+def all_gather[T](mine: Sequence[T]) -> list[T]:
     """The results for all items in their first order, from each process's results for its `shard`."""
     if not _active():
         return list(mine)

@@ -14,7 +14,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -29,8 +29,6 @@ from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike, as_path, claim, write_bytes
 from coma_torch.runtime.journal import locked_folder
 from coma_torch.training.seeded import SeededModule
-
-ModuleT = TypeVar("ModuleT", bound=SeededModule)
 
 MODEL_FILE = "model.safetensors"
 RECORD_FILE = "training.json"
@@ -85,7 +83,7 @@ def run(
     return result
 
 
-def fit(
+def fit[ModuleT: SeededModule](
     build_module: Callable[[], ModuleT],
     folder: Path,
     record: Record,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +18,10 @@ from coma_torch.runtime.files import PathLike
 
 __all__ = ["ImageLike", "ImagesLike", "as_images", "read_pixels"]
 
-ImageLike: TypeAlias = Tensor | np.ndarray | Image.Image | PathLike
+type ImageLike = Tensor | np.ndarray | Image.Image | PathLike
 """One image: a (C, H, W) tensor, an (H, W, C) RGB array, (H, W) of either, a Pillow image or a path."""
 
-ImagesLike: TypeAlias = ImageLike | Iterable[ImageLike]
+type ImagesLike = ImageLike | Iterable[ImageLike]
 """One image, a batch in a tensor or an array, or any collection of images."""
 
 _MOST_CHANNELS = 4

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,14 +20,12 @@ from coma_torch.data.pixels.video import frame_path, read_frames, split_frame_pa
 from coma_torch.runtime.errors import InputError
 
 Source = Path | Tensor
-SourceT = TypeVar("SourceT", bound=Source)
-T = TypeVar("T")
 
 # Both are round numbers.
 _MAX_THREADS = 8
 _FILES_PER_TASK = 32  # a task for each small image would cost as much as its decoding
 
-_THREADED_HASH_BYTES = 2**18  # two threads are 1.7 times as slow at 22 kB, and 1.5 times as fast at 600 kB
+_THREADED_BYTES = 2**18  # of pixels. Two threads decode or hash 1.7 times as slowly at 22 kB, and gain at 600 kB
 _DIGEST_BYTES = 7  # so that a digest is a positive int64
 
 
@@ -104,14 +102,14 @@ class ImageStore:
                 raise result
             self._hashes[path] = result
         unseen = [source for source in unseen if source not in self._hashes]
-        large = [source for source in unseen if self._facts[source].bytes >= _THREADED_HASH_BYTES]
+        large = [source for source in unseen if self._facts[source].bytes >= _THREADED_BYTES]
         self._hashes.update(_in_threads(self._hash, large))
         for source in unseen:
             if source not in self._hashes:
                 self._hashes[source] = self._hash(source)
         return [self._hashes[source] for source in sources]
 
-    def _decoded(
+    def _decoded[T](
         self, paths: Sequence[Path], of_file: Callable[[Path], T | InputError], of_frame: Callable[[np.ndarray], T]
     ) -> dict[Path, T | InputError]:
         """A function of each image. The frames of a video are decoded in one pass, and files in threads."""
@@ -123,7 +121,11 @@ class ImageStore:
                 files.append(path)
             else:
                 frames_of[file].append(number)
-        results = _in_threads(of_file, files)
+        results = {file: of_file(file) for file in files[:1]}
+        if files and files[0] in self._cache and self._cache[files[0]].nbytes < _THREADED_BYTES:
+            results |= {file: of_file(file) for file in files[1:]}
+        else:
+            results |= _in_threads(of_file, files[1:])
         for video, numbers in frames_of.items():
             for number, pixels in read_frames(video, numbers):
                 path = frame_path(video, number)
@@ -175,7 +177,7 @@ def _digest(pixels: np.ndarray) -> int:
     return int.from_bytes(digest[:_DIGEST_BYTES], "big")
 
 
-def _in_threads(function: Callable[[SourceT], T], sources: Sequence[SourceT]) -> dict[SourceT, T]:
+def _in_threads[SourceT: Source, T](function: Callable[[SourceT], T], sources: Sequence[SourceT]) -> dict[SourceT, T]:
     """Map over images. The function should not call torch, where every op hands the interpreter to another thread."""
 
     def run(task: Sequence[SourceT]) -> list[tuple[SourceT, T]]:

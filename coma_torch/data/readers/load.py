@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -44,7 +44,7 @@ class ImageFolderLike(Protocol):
     classes: list[str]
 
 
-FacesLike: TypeAlias = Faces | PathLike | DataFrameLike | ImageFolderLike | ImagesLike
+type FacesLike = Faces | PathLike | DataFrameLike | ImageFolderLike | ImagesLike
 """Whatever `load_faces` reads."""
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +18,13 @@ from coma_torch.evaluation.aligners.scenes import Scene, ms_per_face
 from coma_torch.evaluation.sweeps.result import distinct_names
 from coma_torch.runtime.files import PathLike
 
-MethodLike: TypeAlias = PathLike | Aligner | Callable[..., Any] | Faces
+type MethodLike = PathLike | Aligner | Callable[..., Any] | Faces
 """What `load_aligner` takes, "marked", or the faces with another tool's marks."""
 
-Method: TypeAlias = Aligner | Faces | None
+type Method = Aligner | Faces | None
 """An aligner, another tool's list of marks, or None for the faces' own marks."""
 
-MatchedMethod: TypeAlias = Aligner | Tensor | None
+type MatchedMethod = Aligner | Tensor | None
 """A `Method` for N particular faces, in which a list has become their (N, K, 2) marks."""
 
 

@@ -68,8 +68,12 @@ def _is_batch_norm_in_training(node: torch.fx.Node) -> bool:
 
 def _load_torchscript(path: Path, device: torch.device, options: dict[str, Any]) -> Embedder:
     try:
+        from torch.jit._serialization import load  # since torch 2.16 it has no public name
+
         with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated is no news to its users
-            module = torch.jit.load(path, map_location=device).eval()
+            module = load(path, map_location=device).eval()
+    except ImportError:
+        raise InputError(f"{path} is TorchScript, which this torch no longer reads. Export to .pt2 or .onnx.") from None
     except (RuntimeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened as TorchScript: {error}") from None
     sizes = [as_template(options["template"]).size] if "template" in options else _USUAL_SIZES

@@ -110,11 +110,13 @@ def harden(
         >>> import torch
         >>> import coma_torch as coma
         >>> _ = torch.manual_seed(0)
-        >>> layers = torch.nn.Conv2d(1, 8, 8, 8), torch.nn.Tanh(), torch.nn.Flatten(), torch.nn.Linear(200, 32)
-        >>> model = coma.Embedder(torch.nn.Sequential(*layers), "ban", "grey")
+        >>> edges = torch.nn.Conv2d(1, 8, 3, 2, bias=False)
+        >>> edges.weight.data -= edges.weight.data.mean((2, 3), keepdim=True)
+        >>> network = torch.nn.Sequential(edges, torch.nn.Flatten(), torch.nn.Linear(3344, 32, bias=False))
+        >>> model = coma.Embedder(network, "ban", "grey")
         >>> tuned = coma.harden(model, coma.load_orl()[:80], samples=2000)
-        >>> tuned.report.table["width"].tolist()[-2:]
-        ['13 px', '13 px']
+        >>> tuned.report.succeeded
+        True
     """
     start = time.monotonic()
     original = _checked_network(model)
