@@ -120,7 +120,7 @@ def test_a_saved_module_opens_with_no_flag_and_serves_the_originals_gallery(suff
 def test_the_command_writes_a_drop_in_file_and_a_report(suffix, cli, files, manifest, tmp_path):
     source = files / f"network{suffix}"
     printed = cli("harden", manifest, "--recognizer", source, "--out", f"t{suffix}", "--samples", 3000, *INPUT)
-    assert "drift falls" in printed
+    assert "drift goes from" in printed
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted([f"t{suffix}", "t.report.csv"])
     report = pd.read_csv("t.report.csv")
     assert report["drift_after"].iloc[-2] < report["drift_before"].iloc[-2]

@@ -171,6 +171,12 @@ def test_a_folder_is_a_video_only_on_request(cli, walk, tmp_path):
     assert pd.read_csv("rows.csv").iloc[-1][["path", "time", "track"]].tolist() == ["frames/10.png", 1.0, 1]
 
 
+def test_a_face_that_enters_between_detections_has_all_its_rows(people, tmp_path):
+    frames = [scene()] * 2 + [scene((people[1], 20, 20))] * 7 + [scene((people[5], 20, 20))] * 4
+    tracks = coma.track(write_video(tmp_path / "a.mp4", frames))
+    assert tracks.frame.tolist() == list(range(2, 13)) and tracks.track.tolist() == [0] * 7 + [1] * 4
+
+
 def test_tracks_survive_a_crossing(people, gallery):
     frames = [scene((people[1], 10 + 8 * step, 20), (people[5], 320 - 8 * step, 24)) for step in range(39)]
     seen, tracker = follow(frames, gallery)

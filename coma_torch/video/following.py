@@ -1,6 +1,7 @@
 """Tracks: the detector looks now and then, `net` follows in between, and each face's look guards its track."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -16,11 +17,11 @@ from coma_torch.recognition.base import Recognizer
 from coma_torch.video.frame_faces import FrameFaces, look_at, middles, nobody, separations
 
 # Round numbers. Distances are in eye distances.
-_FRAMES_PER_DETECTION = 6  # at most
+FRAMES_PER_DETECTION = 6  # at most
 _SECONDS_PER_DETECTION = 0.6
 _FRAMES_HIDDEN = 45  # for which a track waits for its face
 _FOLLOWED = 0.7  # the confidence from which `net` still has the face
-_SAME_PLACE = 0.7  # two fits that are nearer than this are one face
+SAME_PLACE = 0.7  # two fits that are nearer than this are one face
 _REACH = 1.5  # from where a face was expected
 _REACH_PER_HIDDEN_FRAME = 0.5
 _MOST_LOG_GROWTH = 0.45
@@ -77,7 +78,7 @@ class Follower:
         self.tracks: list[Track] = []
         self.frame = 0
         self._started = 0
-        self._detected_in = -_FRAMES_PER_DETECTION
+        self._detected_in = -FRAMES_PER_DETECTION
         self._detected_at = 0.0
         self._no_faces = look_at(torch.zeros(1, 2, 2), nobody(), self.describer)
 
@@ -89,7 +90,7 @@ class Follower:
         return [track for track in self.tracks if track.seen_in == self.frame - 1]
 
     def _is_detection_due(self, time: float) -> bool:
-        by_frames = self.frame - self._detected_in >= _FRAMES_PER_DETECTION
+        by_frames = self.frame - self._detected_in >= FRAMES_PER_DETECTION
         return by_frames or time - self._detected_at >= _SECONDS_PER_DETECTION
 
     def step(self, image: Tensor | None, time: float) -> tuple[np.ndarray, FrameFaces]:
@@ -126,7 +127,7 @@ class Follower:
         self._detected_at = time
         faces = faces.take(np.flatnonzero([owner is not None for owner in owners]))
         detected = self._detect(image)
-        is_new = torch.from_numpy(separations(detected.marks.numpy(), faces.marks) >= _SAME_PLACE).all(1)
+        is_new = torch.from_numpy(separations(detected.marks.numpy(), faces.marks) >= SAME_PLACE).all(1)
         followed = len(faces.marks)
         if is_new.any():
             new = Alignment(detected.marks[is_new], detected.confidence[is_new])
@@ -144,11 +145,21 @@ class Follower:
         marks = found.marks.numpy()
         inside = ((middles(marks) >= 0) & (middles(marks) < image.shape[:0:-1])).all(1)
         rows = np.flatnonzero((found.confidence.numpy() >= _FOLLOWED) & inside)
-        repeats_earlier = np.tril(separations(marks[rows], marks[rows]) < _SAME_PLACE, -1).any(1)
+        repeats_earlier = np.tril(separations(marks[rows], marks[rows]) < SAME_PLACE, -1).any(1)
         rows = rows[~repeats_earlier]
         if not len(rows):
             return self._no_faces
         return look_at(image, Alignment(found.marks[rows], found.confidence[rows]), self.describer)
+
+    def trace_back(self, number: int, images: Iterable[Tensor]) -> Iterator[FrameFaces]:
+        """A new track's face in the frames before, the latest first, for as long as it is there."""
+        track = next(track for track in self.tracks if track.number == number)
+        for image in images:
+            face = self._follow(image, [track])
+            if not len(face.marks) or face.look[0] @ track.look < _SAME_LOOK:
+                return
+            yield face
+            track = replace(track, marks=face.marks[0])
 
     def _detect(self, image: Tensor) -> Alignment:
         found = self.detector.detect([image], turns=False)

@@ -97,7 +97,7 @@ class TrackNamer:
     """Pools one track, and keeps its `name` up to date.
 
     A stranger gets a new chance at every look, so a track is first named at a share of `far` that falls with its
-    length. Those shares sum to about one over any number of frames. It keeps the name while it passes at `far` itself.
+    length, fast enough that all later looks together add little. It keeps the name while it passes at `far` itself.
     """
 
     def __init__(self, rule: NamingRule) -> None:

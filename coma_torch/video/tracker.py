@@ -1,6 +1,6 @@
 """`Tracker`: follow and name the faces of a live stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from coma_torch.runtime.devices import full_precision
 from coma_torch.runtime.errors import require
 from coma_torch.runtime.files import PathLike
 from coma_torch.video.following import Follower
+from coma_torch.video.frame_faces import FrameFaces
 from coma_torch.video.naming import Name, NamingRule, TrackNamer
 
 _USUAL_FPS = 25
@@ -111,6 +112,24 @@ class Tracker:
                         self._namers[number] = TrackNamer(self._rule)
                     self._namers[number].add(image, marks, weight)
             self._end_tracks()
+        return self._tracked(image, numbers, faces)
+
+    def trace_back(self, track: int, frames: Sequence[ImageLike | Frame]) -> list[Tracked]:
+        """Find a face in the frames that passed before the detector noticed it.
+
+        Args:
+            track: One that the last `update` started.
+            frames: Those before that update's, the latest first.
+
+        Returns:
+            The face in each of the first few frames, up to one that lacks it.
+        """
+        with torch.inference_mode(), full_precision(self._follower.net.device):
+            found = list(self._follower.trace_back(track, map(_as_image, frames)))
+        pairs = zip(frames, found, strict=False)
+        return [self._tracked(_as_image(frame), np.array([track]), face) for frame, face in pairs]
+
+    def _tracked(self, image: Tensor | None, numbers: np.ndarray, faces: FrameFaces) -> Tracked:
         marks = torch.tensor(faces.marks)
         confidence = torch.tensor(faces.confidence, dtype=torch.float32)
         if self._aligner and image is not None and len(numbers):

@@ -1,7 +1,8 @@
 """`track`: every face of a video, and a name for each track."""
 
 from array import array
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Aligner
 from coma_torch.data.faces import Faces
-from coma_torch.data.pixels.video import BrokenVideoError, frame_path
+from coma_torch.data.pixels.video import BrokenVideoError, Frame, frame_path
 from coma_torch.data.readers.manifest import manifest_table
 from coma_torch.detection.loader import DetectorLike
 from coma_torch.geometry.frames import boxes_from_eyes, eye_distance, pad_marks
@@ -20,7 +21,9 @@ from coma_torch.identification.gallery import Gallery
 from coma_torch.runtime.files import PathLike, as_path, write_csv
 from coma_torch.runtime.progress import progress_bar
 from coma_torch.video.drawing import draw_tracks
+from coma_torch.video.following import FRAMES_PER_DETECTION, SAME_PLACE
 from coma_torch.video.footage import Footage
+from coma_torch.video.frame_faces import separations
 from coma_torch.video.naming import Name
 from coma_torch.video.tracker import Tracked, Tracker
 
@@ -151,8 +154,8 @@ def track(
     stopped = None
     try:
         with progress_bar("Tracking", len(footage.files), progress, "frame") as bar:
-            for frame in footage:
-                rows.frombytes(_as_rows(frame.number, frame.time, tracker.update(frame)))
+            for frame_rows in _rows_by_frame(footage, tracker):
+                rows.frombytes(frame_rows)
                 frames += 1
                 bar.update()
     except (BrokenVideoError, KeyboardInterrupt) as cause:
@@ -160,7 +163,8 @@ def track(
             raise
         stopped = cause
 
-    table = torch.from_numpy(np.array(rows)).view(-1, _COLUMNS)
+    gathered = np.array(rows).reshape(-1, _COLUMNS)
+    table = torch.from_numpy(gathered[np.lexsort([gathered[:, 2], gathered[:, 0]])])  # the last key counts most
     frame_of_row = table[:, 0].long()
     track_of_row = table[:, 2].long()
     names = tracker.names()
@@ -168,9 +172,27 @@ def track(
     return Tracks(footage, faces, frame_of_row, table[:, 1], track_of_row, table[:, 3], names, frames, stopped)
 
 
-def _as_rows(number: int, time: float, seen: Tracked) -> bytes:
+def _rows_by_frame(footage: Footage, tracker: Tracker) -> Iterator[bytes]:
+    """Each frame's rows, and those of its new faces in the frames since the detector last looked."""
+    recent: deque[tuple[Frame, Tracked]] = deque(maxlen=FRAMES_PER_DETECTION)  # the latest first
+    newest = -1
+    for frame in footage:
+        seen = tracker.update(frame)
+        rows = [_as_rows(frame, seen)]
+        for number in seen.tracks[seen.tracks > newest].tolist():
+            newest = number
+            traced = tracker.trace_back(number, [earlier for earlier, _ in recent])
+            for (earlier, others), face in zip(recent, traced, strict=False):
+                if (separations(face.marks.numpy(), others.marks.numpy()) < SAME_PLACE).any():
+                    break
+                rows.append(_as_rows(earlier, face))
+        recent.appendleft((frame, seen))
+        yield b"".join(rows)
+
+
+def _as_rows(frame: Frame, seen: Tracked) -> bytes:
     rows = np.empty((len(seen.tracks), _COLUMNS))
-    rows[:, :2] = number, time
+    rows[:, :2] = frame.number, frame.time
     rows[:, 2] = seen.tracks.numpy()
     rows[:, 3] = seen.confidence.numpy()
     rows[:, 4:] = pad_marks(seen.marks, 5).flatten(1).numpy()

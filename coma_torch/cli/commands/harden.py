@@ -10,7 +10,7 @@ from coma_torch.recognition.networks.embedder import Embedder
 from coma_torch.runtime.errors import InputError
 from coma_torch.runtime.files import write_csv
 from coma_torch.training.hardening.run import clear_training, harden
-from coma_torch.training.runner import is_first_process
+from coma_torch.training.runner import CHECKPOINT_FILE, is_first_process
 
 
 def run(session: Session) -> None:
@@ -27,7 +27,7 @@ def run(session: Session) -> None:
     if is_first_process():
         for path in (out, rejected):
             session.outputs.network(path)
-        session.outputs.file(report_file, may_replace=(folder / "last.ckpt").exists())
+        session.outputs.file(report_file, may_replace=(folder / CHECKPOINT_FILE).exists())
         if isinstance(model, Embedder):
             drop_in_file(model, model.external, out)  # what cannot be written is refused before the long work
 

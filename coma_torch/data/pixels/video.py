@@ -76,7 +76,7 @@ def is_footage(path: Path) -> bool:
 
 
 def read_footage(path: Path) -> Iterator[Frame]:
-    """Every frame in order. A frame's pixels must be asked for before the next frame is."""
+    """Every frame in order."""
     return _animation_frames(path) if starts_as_image(head(path)) else _video_frames(path)
 
 
@@ -116,7 +116,7 @@ def _animation_frames(path: Path) -> Iterator[Frame]:
                 return
             except Exception as error:  # Pillow's decoders raise every kind of error on damaged files
                 raise _broken(path, number, time, error) from None
-            yield Frame(number, time, partial(from_pillow, image, "it"))
+            yield Frame(number, time, partial(from_pillow, image.copy(), "it"))
             number += 1
             time += (image.info.get("duration") or _USUAL_FRAME_MS) / 1000
 

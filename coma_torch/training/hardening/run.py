@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import shutil
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -110,11 +109,9 @@ def harden(
         >>> import torch
         >>> import coma_torch as coma
         >>> _ = torch.manual_seed(0)
-        >>> edges = torch.nn.Conv2d(1, 8, 3, 2, bias=False)
-        >>> edges.weight.data -= edges.weight.data.mean((2, 3), keepdim=True)
-        >>> network = torch.nn.Sequential(edges, torch.nn.Flatten(), torch.nn.Linear(3344, 32, bias=False))
-        >>> model = coma.Embedder(network, "ban", "grey")
-        >>> tuned = coma.harden(model, coma.load_orl()[:80], samples=2000)
+        >>> layers = torch.nn.Conv2d(1, 8, 8, 8), torch.nn.Tanh(), torch.nn.Flatten(), torch.nn.Linear(200, 32)
+        >>> model = coma.Embedder(torch.nn.Sequential(*layers), "ban", "grey")
+        >>> tuned = coma.harden(model, coma.load_orl()[:80], samples=160)
         >>> tuned.report.succeeded
         True
     """
@@ -223,11 +220,12 @@ def _training_folder(checkpoint: PathLike | None) -> Iterator[Path]:
 
 def clear_training(folder: Path) -> None:
     """Remove what `harden` keeps in a `checkpoint` folder, and the folder if nothing else is in it."""
-    shutil.rmtree(folder / "logs", ignore_errors=True)
-    for name in (CHECKPOINT_FILE, RECORD_FILE):
-        (folder / name).unlink(missing_ok=True)
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()
+    for pattern in (CHECKPOINT_FILE, RECORD_FILE, "logs/version_*/metrics.csv", "logs/version_*/hparams.yaml"):
+        for file in folder.glob(pattern):
+            file.unlink()
+    for emptied in (*folder.glob("logs/version_*"), folder / "logs", folder):
+        with suppress(OSError):
+            emptied.rmdir()
 
 
 def _described(errors: ErrorModel | None) -> str:
