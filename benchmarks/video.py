@@ -164,6 +164,23 @@ def crossed(pairs, width, gallery):
         yield tracks, (is_back & ~is_front).numpy(), tracks.table()
 
 
+def cuts(options):
+    """Of 100 London faces, how many keep their track when the photo changes in place from one frame to the next"""
+    london = coma.load_faces(options.data / "london/faces.csv")
+    smiling = coma.find_eyes(london.probe).faces
+    smiling = smiling[smiling.labels(london.gallery.identities).argsort()]
+    rows = []
+    for width in (13, 20, 40):
+        neutral = sprites(london.gallery[:100], width)
+        cells = []
+        for after in (sprites(smiling[:100], width), neutral[50:] + neutral[:50]):
+            walls = tracked_walls([neutral] * 6 + [after] * 2, width, None)
+            spans = [rows[on_face].groupby("track")["frame"].agg(["min", "max"]) for _, on_face, rows in walls]
+            cells.append(sum(((span["min"] < 6) & (span["max"] >= 6)).any() for span in spans))
+        rows.append([f"{width} px", *cells])
+    table(["Faces", "The same person, smiling", "Another person"], rows)
+
+
 def strangers(options):
     """Strangers' tracks that are named at the default 1%, among 1,000 people"""
     faces, gallery = thousand(options.data, options.device)
@@ -228,4 +245,4 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    run(__doc__, clips, pooling, strangers, speed)
+    run(__doc__, clips, pooling, cuts, strangers, speed)

@@ -27,11 +27,17 @@ _REACH_PER_HIDDEN_FRAME = 0.5
 _MOST_LOG_GROWTH = 0.45
 _VELOCITY_RATE = 0.5
 _LOOK_RATE = 0.2
+_STEADINESS_RATE = 0.4
 _PLACE_WEIGHT = 0.1  # of distance, beside the cosine, in choosing among tracks
 
 # Cosines between a face's look and its track's. Two people's are about 0.15, with a spread of 0.1.
 _SAME_LOOK = 0.45
 _SURELY_SAME_LOOK = 0.75  # from which a face keeps its track wherever it turns up, as after a cut
+_HEADS_OVERLAP = 3.0  # eye distances between two faces, within which one head shows in the other's picture
+# A smile changes the look but not the head, and a passer-by the head but not the look. So this bounds the product of the
+# drop in the cosine below the track's usual one, and the root mean square change of the head. It was chosen by trial, on
+# London's photos and on the benchmark's clips.
+_ABRUPT = 0.03
 
 
 @dataclass
@@ -41,23 +47,29 @@ class Track:
     number: int
     marks: np.ndarray
     look: np.ndarray
+    head: np.ndarray
     seen_in: int
+    steadiness: float = 1.0  # the usual cosine of a frame's look with the track's
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))
 
     def expected(self, frame: int) -> np.ndarray:
         """(K, 2) its marks in that frame, if it kept its pace."""
         return self.marks + self.velocity * (frame - self.seen_in)
 
-    def move(self, marks: np.ndarray, look: np.ndarray | None, frame: int) -> None:
-        """Take a new sighting. Its look is None where another face may be a part of it."""
+    def move(self, marks: np.ndarray, frame: int) -> None:
+        """Take a new place."""
         step = (middles(marks[None]) - middles(self.marks[None]))[0] / (frame - self.seen_in)
         is_jump = np.hypot(*(step - self.velocity)) > _REACH * host_eye_distance(marks[None])[0]
         self.velocity = np.zeros_like(step) if is_jump else self.velocity + _VELOCITY_RATE * (step - self.velocity)
         self.marks = marks
         self.seen_in = frame
-        if look is not None:
-            mixed = self.look + _LOOK_RATE * (look - self.look)
-            self.look = mixed / np.linalg.norm(mixed)
+
+    def learn(self, look: np.ndarray, head: np.ndarray) -> None:
+        """Take a view that no other face is a part of."""
+        self.steadiness += _STEADINESS_RATE * (float(look @ self.look) - self.steadiness)
+        mixed = self.look + _LOOK_RATE * (look - self.look)
+        self.look = mixed / np.linalg.norm(mixed)
+        self.head = head
 
 
 class Follower:
@@ -104,11 +116,13 @@ class Follower:
         numbers = []
         for row, (track, is_overlapped) in enumerate(zip(owners, faces.overlapping(), strict=True)):
             if track is None:
-                track = Track(self._started, faces.marks[row], faces.look[row], self.frame)
+                track = Track(self._started, faces.marks[row], faces.look[row], faces.head[row], self.frame)
                 self.tracks.append(track)
                 self._started += 1
             else:
-                track.move(faces.marks[row], None if is_overlapped else faces.look[row], self.frame)
+                track.move(faces.marks[row], self.frame)
+                if not is_overlapped:
+                    track.learn(faces.look[row], faces.head[row])
             numbers.append(track.number)
         self.frame += 1
         order = np.argsort(numbers)
@@ -182,7 +196,8 @@ class Follower:
         growth = np.log(host_eye_distance(faces.marks)[:, None] / host_eye_distance(last_seen))
 
         is_near = (distance < _REACH + _REACH_PER_HIDDEN_FRAME * hidden) & (abs(growth) < _MOST_LOG_GROWTH)
-        is_allowed = (is_near & (cosines >= _SAME_LOOK)) | (cosines >= _SURELY_SAME_LOOK)
+        is_alike = (cosines >= _SAME_LOOK) & ~self._is_replaced(faces, cosines)
+        is_allowed = (is_near & is_alike) | (cosines >= _SURELY_SAME_LOOK)
         merit = np.where(is_allowed, cosines - _PLACE_WEIGHT * np.minimum(distance, _REACH), -np.inf)
         while np.isfinite(merit).any():
             face, track = np.unravel_index(merit.argmax(), merit.shape)
@@ -190,3 +205,10 @@ class Follower:
             merit[face] = -np.inf
             merit[:, track] = -np.inf
         return owners
+
+    def _is_replaced(self, faces: FrameFaces, cosines: np.ndarray) -> np.ndarray:
+        """(M, T) whether both a face's look and its head differ abruptly from a track's, as a look-alike's do."""
+        steadiness = np.array([track.steadiness for track in self.tracks])
+        differences = faces.head[:, None] - np.stack([track.head for track in self.tracks])
+        abruptness = (steadiness - cosines) * np.sqrt(np.square(differences).mean(2))
+        return (abruptness > _ABRUPT) & ~faces.overlapping(_HEADS_OVERLAP)[:, None]

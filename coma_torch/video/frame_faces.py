@@ -8,6 +8,7 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Alignment
 from coma_torch.geometry.frames import host_eye_distance
+from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import warp
 from coma_torch.recognition.base import Recognizer
 from coma_torch.runtime.devices import download
@@ -15,6 +16,8 @@ from coma_torch.runtime.devices import download
 # Round numbers.
 _FULL_WIDTH_PX = 48  # past which a wider face names no better
 _PROFILE_NOSE = 0.6  # how far the nose lies off the middle, in eye distances, when the head is far turned
+_HEAD = Template(10, 14, ((2.75, 6), (6.25, 6)))
+_DARKEST = 0.02
 _OVERLAP = 2.0  # eye distances between two faces' middles, within which one may hide a part of the other
 
 
@@ -25,12 +28,14 @@ class FrameFaces(NamedTuple):
         marks: (M, 5, 2).
         confidence: (M,).
         look: (M, D) cheap unit features, which tell a face from one frame to the next.
+        head: (M, P) a coarse colour picture of the hair, the face and the collar, over its mean brightness.
         sharpness: (M,) the share of its contrast that lies in fine detail.
     """
 
     marks: np.ndarray
     confidence: np.ndarray
     look: np.ndarray
+    head: np.ndarray
     sharpness: np.ndarray
 
     def take(self, rows: np.ndarray) -> "FrameFaces":
@@ -48,9 +53,9 @@ class FrameFaces(NamedTuple):
         size = np.minimum(2 * distance / _FULL_WIDTH_PX, 1)
         return size * self.sharpness * frontal * self.confidence
 
-    def overlapping(self) -> np.ndarray:
+    def overlapping(self, reach: float = _OVERLAP) -> np.ndarray:
         """(M,) whether another face is so near that either may cover the other."""
-        return (separations(self.marks, self.marks) < _OVERLAP).sum(1) > 1
+        return (separations(self.marks, self.marks) < reach).sum(1) > 1
 
 
 def middles(marks: np.ndarray) -> np.ndarray:
@@ -70,8 +75,11 @@ def look_at(image: Tensor, found: Alignment, describer: Recognizer) -> FrameFace
     count = len(found.marks)
     image_from_crop = template.image_from_crop(found.eyes)
     crops = warp([image] * count, image_from_crop, template.size, smooth=False, device=describer.device)
-    look, crops = download(describer(crops), crops)
-    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look.numpy(), _sharpness(crops[:, 0].numpy()))
+    image_from_head = _HEAD.image_from_crop(found.eyes)
+    heads = warp([image] * count, image_from_head, _HEAD.size, 3, smooth=False, device=describer.device).flatten(1)
+    look, crops, heads = (each.numpy() for each in download(describer(crops), crops, heads))
+    heads = heads / (heads.mean(1, keepdims=True) + _DARKEST)
+    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, heads, _sharpness(crops[:, 0]))
 
 
 def nobody() -> Alignment:
