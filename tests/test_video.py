@@ -103,9 +103,10 @@ def test_a_truncated_file_gives_its_good_frames_and_says_where_it_broke(name, cl
     assert 0 < last < 35 and f"{file} breaks off after frame {last}" in printed
 
 
-def test_a_file_with_no_frames_is_refused(cli, walk, tmp_path):
+@pytest.mark.parametrize("length", [0, 3, 2000])
+def test_a_file_with_no_frames_is_refused(length, cli, walk, tmp_path):
     file = write_video(tmp_path / "a.mp4", walk)
-    file.write_bytes(file.read_bytes()[:2000])
+    file.write_bytes(file.read_bytes()[:length])
     assert "a.mp4 cannot be read as a video" in cli("align", file, "--out", "rows.csv", status=2)
     assert not (tmp_path / "rows.csv").exists()
 
@@ -148,7 +149,7 @@ def test_identify_names_each_track_and_draws_it(cli, walk, gallery, tmp_path):
     assert "one of the inputs" in cli("align", video, "--out", "b.csv", "--draw", video, "--overwrite", status=2)
 
 
-def test_aligns_rows_are_a_list_of_faces_with_tracks_as_groups(cli, walk, tmp_path):
+def test_aligns_rows_are_a_list_of_faces_with_tracks_as_groups(cli, walk, gallery, tmp_path):
     cli("align", write_video(tmp_path / "a.mp4", walk), "--out", "rows.csv")
     faces = coma.load_faces("rows.csv")
     assert len(faces) == 40 and set(faces.groups) == {"a-0", "a-1"}
@@ -157,6 +158,7 @@ def test_aligns_rows_are_a_list_of_faces_with_tracks_as_groups(cli, walk, tmp_pa
     assert "drifts" in cli("sweep", "rows.csv", "--recognizer", "gabor", "--range", 3, "--step", 3)
     cli("align", "rows.csv", "--out", "again.csv", "--crops", "crops")
     assert pd.read_csv("again.csv")["frame"].tolist() == pd.read_csv("rows.csv")["frame"].tolist()
+    assert gallery.identify(faces).table()["frame"].tolist() == pd.read_csv("rows.csv")["frame"].tolist()
     pd.read_csv("rows.csv").assign(frame=99).to_csv("late.csv", index=False)
     assert "line 2" in cli("sheet", "late.csv", "--out", "sheet.png", status=2)
 

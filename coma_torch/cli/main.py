@@ -1,5 +1,6 @@
 """The entry point."""
 
+import atexit
 import gc
 import os
 import sys
@@ -42,7 +43,14 @@ def _imported(name: str) -> ModuleType:
         import_module(name)
         gc.freeze()
         gc.enable()
+        atexit.register(_unfreeze_for_triton)
     return sys.modules[name]
+
+
+def _unfreeze_for_triton() -> None:
+    """Triton's bindings, which training imports, would report their frozen objects as leaks."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 def _fail(message: str, status: int) -> int:

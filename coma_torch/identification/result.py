@@ -63,7 +63,7 @@ class Identified:
             folder: Where the table will lie.
 
         Returns:
-            One row per row of `faces`.
+            One row per row of `faces`. Faces from a video have their `frame` too.
         """
         named = replace(self.faces, identities=self.identities, boxes=self.faces.rough_boxes())
         table = manifest_table(named, folder).assign(
@@ -71,7 +71,7 @@ class Identified:
             nearest=self.nearest,
             similarity=self.similarities.double().numpy().round(4),
         )
-        return table[["path", "identity", "score", *BOX, "nearest", "similarity"]]
+        return table.filter(["path", "identity", "score", *BOX, "nearest", "similarity", "frame"])
 
     def save(self, path: PathLike) -> None:
         """Write `table` as the CSV file that `coma identify` writes.

@@ -1,7 +1,7 @@
 """How much each kind of work takes at once.
 
-The CPU's sizes were timed on two cores of an AMD EPYC, and keep a step in the cache. An accelerator's are as large
-as keeps its launches few on an NVIDIA H100.
+The CPU's sizes were timed on two cores of an AMD EPYC, and keep a step in the cache. An accelerator's are large,
+to keep its launches few; they have not been timed on one.
 """
 
 import sys

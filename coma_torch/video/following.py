@@ -34,9 +34,9 @@ _PLACE_WEIGHT = 0.1  # of distance, beside the cosine, in choosing among tracks
 _SAME_LOOK = 0.45
 _SURELY_SAME_LOOK = 0.75  # from which a face keeps its track wherever it turns up, as after a cut
 _HEADS_OVERLAP = 3.0  # eye distances between two faces, within which one head shows in the other's picture
-# A smile changes the look but not the head, and a passer-by the head but not the look. So this bounds the product of the
-# drop in the cosine below the track's usual one, and the root mean square change of the head. It was chosen by trial, on
-# London's photos and on the benchmark's clips.
+# A smile changes the look but not the head, and a passer-by the head but not the look. So this bounds the product of
+# the drop in the cosine below the track's usual one, and the root mean square change of the head. It was chosen by
+# trial, on London's photos and on the benchmark's clips.
 _ABRUPT = 0.03
 
 

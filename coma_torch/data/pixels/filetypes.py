@@ -7,6 +7,8 @@ _BUILT_IN = "jpg jpeg jpe jfif mpo png bmp gif tif tiff webp avif jp2 j2k pgm pp
 _BY_PLUGIN = "heic heif jxl cr2 cr3 nef arw dng raf orf rw2 pef srw sr2"
 NEED_PLUGINS = frozenset(f".{suffix}" for suffix in _BY_PLUGIN.split())
 IMAGE_SUFFIXES = NEED_PLUGINS | {f".{suffix}" for suffix in _BUILT_IN.split()}
+_VIDEOS = "mp4 m4v mov mkv webm avi wmv flv mpg mpeg mts mxf"
+VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _VIDEOS.split())
 
 _HEAD_BYTES = 512  # one block of a tar file, whose mark lies furthest in
 _HEIF = rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)"

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from coma_torch.data.pixels.decode import ANIMATED, from_pillow
-from coma_torch.data.pixels.filetypes import head, starts_as_image, starts_as_video
+from coma_torch.data.pixels.filetypes import VIDEO_SUFFIXES, head, starts_as_image, starts_as_video
 from coma_torch.runtime.errors import InputError, missing_extra, require
 from coma_torch.runtime.limits import MAX_PIXELS
 
@@ -64,10 +64,10 @@ def split_frame_path(path: Path) -> tuple[Path, int | None]:
 
 
 def is_footage(path: Path) -> bool:
-    """Whether a file is a video, or an image with several frames."""
+    """Whether a file is a video, by its first bytes or its name, or an image with several frames."""
     start = head(path)
     if not starts_as_image(start):
-        return starts_as_video(start)
+        return starts_as_video(start) or (path.suffix.lower() in VIDEO_SUFFIXES and path.is_file())
     try:
         with Image.open(path) as image:
             return image.format in ANIMATED and getattr(image, "is_animated", False)
@@ -122,6 +122,7 @@ def _animation_frames(path: Path) -> Iterator[Frame]:
 
 
 def _video_frames(path: Path) -> Iterator[Frame]:
+    require(path.stat().st_size, f"{path} cannot be read as a video: it is empty.")
     if not find_spec("av"):
         raise missing_extra(f"The video {path}", "video")
     import av
