@@ -196,6 +196,15 @@ def test_a_track_survives_an_occlusion_and_a_jump(people, gallery):
     assert list(tracker.names()) == [0] and seen[-1].identities == ["s2"] and not len(seen[8].tracks)
 
 
+def test_noise_and_jpeg_do_not_break_a_tiny_faces_track(orl):
+    shifts = torch.randint(6, (12, 2), generator=torch.Generator().manual_seed(0))
+    for face in (orl.probe[5], orl.probe[10], orl.probe[16]):
+        moved = [face.images()[0][:, y:, x:][:, :106, :86] for x, y in shifts.tolist()]
+        distant = coma.degradations.at_width(moved, 13, eyes=face.eyes - shifts[:, None])
+        seen, _ = follow([scene((image, 20, 12), size=(48, 64)) for image in distant.images()], None)
+        assert [faces.tracks.tolist() for faces in seen] == [[0]] * 12
+
+
 @pytest.mark.parametrize("gap", [0, 4])
 def test_a_name_never_passes_to_whoever_takes_the_same_place(gap, people, gallery):
     frames = []

@@ -30,9 +30,9 @@ _LOOK_RATE = 0.2
 _STEADINESS_RATE = 0.4
 _PLACE_WEIGHT = 0.1  # of distance, beside the cosine, in choosing among tracks
 
-# Cosines between a face's look and its track's. Two people's are about 0.15, with a spread of 0.1.
-_SAME_LOOK = 0.45
-_SURELY_SAME_LOOK = 0.75  # from which a face keeps its track wherever it turns up, as after a cut
+# Cosines between a face's look and its track's. Two people's are about 0.05 in the wild, and 0.3 in one studio.
+_SAME_LOOK = 0.5
+_SURELY_SAME_LOOK = 0.85  # from which a face keeps its track wherever it turns up, as after a cut
 _HEADS_OVERLAP = 3.0  # eye distances between two faces, within which one head shows in the other's picture
 # A smile changes the look but not the head, and a passer-by the head but not the look. So this bounds the product of
 # the drop in the cosine below the track's usual one, and the root mean square change of the head. It was chosen by
@@ -49,7 +49,7 @@ class Track:
     look: np.ndarray
     head: np.ndarray
     seen_in: int
-    steadiness: float = 1.0  # the usual cosine of a frame's look with the track's
+    steadiness: float = 0.85  # the usual cosine of a frame's look with the track's; at first, a 13 px face's
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))
 
     def expected(self, frame: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The faces of one frame: where they are, what they look like, and how good a view the frame has of them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from coma_torch.alignment.base import Alignment
 from coma_torch.geometry.frames import host_eye_distance
+from coma_torch.geometry.pixels import gaussian_blur
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import warp
 from coma_torch.recognition.base import Recognizer
@@ -19,6 +21,10 @@ _PROFILE_NOSE = 0.6  # how far the nose lies off the middle, in eye distances, w
 _HEAD = Template(10, 14, ((2.75, 6), (6.25, 6)))
 _DARKEST = 0.02
 _OVERLAP = 2.0  # eye distances between two faces' middles, within which one may hide a part of the other
+
+# In the describer's crop. The finer detail of a 13 px face is noise and compression, which differ from frame to frame.
+# It was chosen by trial, on London, ORL and LFW under the distance protocol.
+_LOOK_BLUR_PX = 2.5
 
 
 class FrameFaces(NamedTuple):
@@ -77,7 +83,9 @@ def look_at(image: Tensor, found: Alignment, describer: Recognizer) -> FrameFace
     crops = warp([image] * count, image_from_crop, template.size, smooth=False, device=describer.device)
     image_from_head = _HEAD.image_from_crop(found.eyes)
     heads = warp([image] * count, image_from_head, _HEAD.size, 3, smooth=False, device=describer.device).flatten(1)
-    look, crops, heads = (each.numpy() for each in download(describer(crops), crops, heads))
+    sigma_px = crops.new_full((count,), _LOOK_BLUR_PX)
+    blurred = gaussian_blur(crops, sigma_px, math.ceil(2 * _LOOK_BLUR_PX)) if count else crops
+    look, crops, heads = (each.numpy() for each in download(describer(blurred), crops, heads))
     heads = heads / (heads.mean(1, keepdims=True) + _DARKEST)
     return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, heads, _sharpness(crops[:, 0]))
 
