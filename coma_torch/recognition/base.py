@@ -47,6 +47,7 @@ class Recognizer(Model):
         >>> import coma_torch as coma
         >>> class Thumbnail(coma.Recognizer):
         ...     template = "ban"
+        ...
         ...     def embed(self, view):
         ...         return view.pixels(self.template)[..., ::9] - 0.5
         >>> Thumbnail()(torch.rand(2, 3, 45, 40)).shape

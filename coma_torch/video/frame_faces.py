@@ -85,9 +85,9 @@ def look_at(image: Tensor, found: Alignment, describer: Recognizer) -> FrameFace
     heads = warp([image] * count, image_from_head, _HEAD.size, 3, smooth=False, device=describer.device).flatten(1)
     sigma_px = crops.new_full((count,), _LOOK_BLUR_PX)
     blurred = gaussian_blur(crops, sigma_px, math.ceil(2 * _LOOK_BLUR_PX)) if count else crops
-    look, crops, heads = (each.numpy() for each in download(describer(blurred), crops, heads))
-    heads = heads / (heads.mean(1, keepdims=True) + _DARKEST)
-    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, heads, _sharpness(crops[:, 0]))
+    look, pixels, colours = (each.numpy() for each in download(describer(blurred), crops, heads))
+    head = colours / (colours.mean(1, keepdims=True) + _DARKEST)
+    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, head, _sharpness(pixels[:, 0]))
 
 
 def nobody() -> Alignment:
