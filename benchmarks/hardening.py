@@ -5,6 +5,7 @@ The hardened files are kept in runs/hardened/, and those that are there are not 
 
 import copy
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ import coma_torch as coma
 from coma_torch.geometry.frames import move_marks, resize_points
 from coma_torch.recognition.enrolment import enrol, read_probes
 from coma_torch.runtime.batching import HARDENED_CROPS
+from coma_torch.runtime.devices import mixed_precision
 from coma_torch.runtime.rng import Rng
 from coma_torch.training.hardening.module import Budget, Hardening
 from coma_torch.training.hardening.samples import Canvases, bands_for
@@ -148,9 +150,9 @@ def speed(options):
     crops = 255 * torch.rand(batch, 3, 112, 112, device=device)
     targets = torch.randn(batch, 128, device=device)
 
-    def plain_loss(mixed):
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            inputs = crops.contiguous(memory_format=torch.channels_last) if mixed else crops
+    def plain_loss(tuned):
+        with mixed_precision(device) if tuned else nullcontext():
+            inputs = crops.contiguous(memory_format=torch.channels_last) if tuned else crops
             return 1 - F.cosine_similarity(network(inputs).float(), targets).mean()
 
     def steps(loss, optimizer):
@@ -164,7 +166,9 @@ def speed(options):
             lambda t: ours.loss(batch, t, Rng(t, device)), our_optimizer
         ),
         "Plain, float32": lambda: steps(lambda _: plain_loss(False), plain_optimizer),
-        "Plain, bfloat16 and channels last": lambda: steps(lambda _: plain_loss(True), plain_optimizer),
+        "Plain, channels last, in bfloat16 where that is fast": lambda: steps(
+            lambda _: plain_loss(True), plain_optimizer
+        ),
     }
     _, times = race(contenders, options.repeats)
     our_time = next(iter(times.values()))
