@@ -19,6 +19,7 @@ from coma_torch.ops.resample import area_shrink
 from coma_torch.runtime.rng import Rng
 from coma_torch.video.footage import Footage
 from coma_torch.video.fusion import Shot, fuse, fusion_layout
+from coma_torch.video.naming import NamingRule, TrackNamer
 
 
 def scene(*placed, size=(150, 420)):
@@ -189,6 +190,25 @@ def test_tracks_survive_a_crossing(people, gallery):
         ] == from_left
 
 
+def test_a_long_track_costs_few_passes_and_a_better_view_does_not_wait(people, gallery, monkeypatch):
+    passes = []
+    weigh = NamingRule.weigh
+    monkeypatch.setattr(NamingRule, "weigh", lambda rule, shots: passes.append(shots[0].quality) or weigh(rule, shots))
+    namer = TrackNamer(NamingRule(gallery, 0.01, None))
+    marks = coma.load_detector().detect(people[8]).marks[0].numpy()
+    for _ in range(128 + 96 + 20):
+        namer.add(people[8], marks, 1.0)
+    assert len(passes) == 4 + 5  # the early looks, and windows of 16, 16, 32, 64 and 96
+    namer.add(people[8], marks, 2.0)
+    assert passes[9:] == [2.0]
+
+
+def test_a_face_is_noticed_beside_one_that_is_followed(people):
+    frames = [scene((people[1], 100, 20))] * 8 + [scene((people[1], 100, 20), (people[5], 195, 20))] * 6
+    seen, _ = follow(frames, None)
+    assert seen[7].tracks.tolist() == [0] and seen[-1].tracks.tolist() == [0, 1]
+
+
 def test_a_track_survives_an_occlusion_and_a_jump(people, gallery):
     frames = [scene((people[1], 20, 20))] * 5 + [scene()] * 9 + [scene((people[1], 30, 20))] * 8
     frames += [scene((people[1], 300, 10))] * 3
@@ -234,12 +254,12 @@ def test_fusing_shifted_frames_recovers_more_than_any_of_them_holds(orl):
     assert error(fuse([*shots, wrong, wrong], layout, 1)) < 0.9 * min(map(error, shots))
 
 
-def test_following_waits_twice_a_frame_and_gives_the_cpus_marks(walk):
+def test_following_waits_three_times_a_frame_and_gives_the_cpus_marks(walk):
     expected, _ = follow(walk[:5], None)
     with simulation() as waits:
         tracker = coma.Tracker(device=DEVICE)
         tracker.update(walk[0])
         waits.clear()
         found = [tracker.update(frame) for frame in walk[1:5]]
-    assert waits.total() <= 2 * 4 + 1  # and one pass may be repeated
+    assert waits.total() <= 3 * 4 + 1  # and one pass may be repeated
     torch.testing.assert_close(found[-1].marks, expected[-1].marks, atol=0.05, rtol=0)

@@ -4,12 +4,14 @@ import sys
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from coma_torch.alignment.net import NetAligner
 from coma_torch.detection.base import Detector, Sightings
 from coma_torch.detection.candidates import Candidates, Scanner
-from coma_torch.detection.joining import concatenate
+from coma_torch.detection.joining import concatenate, take
 from coma_torch.detection.proposals import SMALLEST_WIDTH, scan_images, scan_turned_images, whole_images
+from coma_torch.detection.suppression import is_known_face
 from coma_torch.detection.verification import verify
 from coma_torch.geometry.warp import Images, resident, select
 from coma_torch.runtime.batching import chunk_length
@@ -68,6 +70,12 @@ class TwoStageDetector(Detector):
             return faces
         candidates = scan_turned_images(self.scanner, select(images, faceless), self.smallest)
         return concatenate([faces, self._verified(images, candidates._replace(frame=faceless[candidates.frame]))])
+
+    def other_faces(self, image: Tensor, known_eyes: np.ndarray) -> Sightings:
+        """The upright faces of a (C, H, W) image, with no time spent on those that are known already."""
+        candidates = concatenate([self.propose([image]), whole_images([image])])
+        is_new = torch.from_numpy(~is_known_face(candidates.eyes.numpy(), known_eyes))
+        return self._verified([image], take(candidates, is_new))
 
     def _verified(self, images: Images, candidates: Candidates) -> Sightings:
         return verify(self.aligner, images, candidates, self.scanner.evidence(candidates.certainty), self.threshold)

@@ -52,6 +52,10 @@ class _Pairs(NamedTuple):
         alike = (self.distance < limits.distance) & (abs(self.log_ratio) < limits.log_ratio)
         return alike & self.same_image & (self.rival < self.face)
 
+    def lies_within_rival(self) -> np.ndarray:
+        """(B, R) whether the face may be a part of the rival."""
+        return self.same_image & (self.distance < _PART_DISTANCE) & (self.log_ratio >= _SAME_FACE.log_ratio)
+
 
 def is_repeated_candidate(image: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """(M,) whether a candidate is so near to an earlier one that both would lead to the same fit."""
@@ -65,12 +69,21 @@ def is_suppressed_face(image: np.ndarray, marks: np.ndarray, confidence: np.ndar
     """(M,) whether a face repeats an earlier one, or is a part of a larger one."""
     suppressed = np.zeros(len(image), bool)
     for pairs in _pairs(image, marks):
-        within_rival = (pairs.distance < _PART_DISTANCE) & (pairs.log_ratio >= _SAME_FACE.log_ratio)
         rival_wins = confidence[pairs.rival] > confidence[pairs.face] - _PART_CONFIDENCE_LEAD
-        is_part = pairs.same_image & within_rival & rival_wins
+        is_part = pairs.lies_within_rival() & rival_wins
         beaten = pairs.repeats_earlier(_SAME_FACE) | is_part
         suppressed[pairs.face] = beaten.any(1, keepdims=True)
     return suppressed
+
+
+def is_known_face(eyes: np.ndarray, known_eyes: np.ndarray) -> np.ndarray:
+    """(M,) whether a face repeats one of the known faces of its image, or is a part of one."""
+    both = np.concatenate([known_eyes, eyes])
+    known = np.zeros(len(both), bool)
+    for pairs in _pairs(np.zeros(len(both), int), both):
+        beaten = pairs.repeats_earlier(_SAME_FACE) | pairs.lies_within_rival()
+        known[pairs.face] = beaten[:, : len(known_eyes)].any(1, keepdims=True)
+    return known[len(known_eyes) :]
 
 
 def _pairs(image: np.ndarray, marks: np.ndarray) -> Iterator[_Pairs]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_MOST_DIRECT_PIXELS = 2 * 48 * 48
+_MOST_DIRECT_PIXELS = 4 * 48 * 48
 
 
 def convolution_block(
@@ -34,8 +34,8 @@ def convolution_body(layers: Iterable[tuple[int, int, int]], batch_norm: bool) -
 def run_blocks(body: nn.Sequential, grey: Tensor) -> Tensor:
     """(N, H', W', C) from (N, 1, H, W), through blocks from `convolution_block`.
 
-    For one or two small crops on the CPU, calling modules and preparing oneDNN take as long as the arithmetic. There,
-    ATen's own convolution halves the time.
+    For a few small crops on the CPU, calling modules and preparing oneDNN take as long as the arithmetic. There,
+    ATen's own convolution saves up to half.
     """
     features = as_channels_last(grey)
     if not torch.is_inference_mode_enabled() or not grey.is_cpu or grey.numel() > _MOST_DIRECT_PIXELS:

@@ -10,11 +10,12 @@ from torch import Tensor
 from coma_torch.alignment.base import Alignment
 from coma_torch.alignment.net import NetAligner
 from coma_torch.detection.base import Detector
+from coma_torch.detection.detector import TwoStageDetector
 from coma_torch.geometry.frames import host_eye_distance
 from coma_torch.geometry.warp import resident, select
 from coma_torch.models.named import build
 from coma_torch.recognition.base import Recognizer
-from coma_torch.video.frame_faces import FrameFaces, look_at, middles, nobody, separations
+from coma_torch.video.frame_faces import FrameFaces, head_change, look_at, middles, nobody, separations
 
 # Round numbers. Distances are in eye distances.
 FRAMES_PER_DETECTION = 6  # at most
@@ -28,10 +29,13 @@ _MOST_LOG_GROWTH = 0.45
 _VELOCITY_RATE = 0.5
 _LOOK_RATE = 0.2
 _STEADINESS_RATE = 0.4
+_SETTLING_VIEWS = 6  # until which every frame is a new view
 _PLACE_WEIGHT = 0.1  # of distance, beside the cosine, in choosing among tracks
 
 # Cosines between a face's look and its track's. Two people's are about 0.05 in the wild, and 0.3 in one studio.
 _SAME_LOOK = 0.5
+_FAINTLY_SAME_LOOK = 0.3  # enough with the same head: a real 13 px face's look varies this much
+_SAME_HEAD = 0.08  # the root mean square change
 _SURELY_SAME_LOOK = 0.85  # from which a face keeps its track wherever it turns up, as after a cut
 _HEADS_OVERLAP = 3.0  # eye distances between two faces, within which one head shows in the other's picture
 # A smile changes the look but not the head, and a passer-by the head but not the look. So this bounds the product of
@@ -49,6 +53,7 @@ class Track:
     look: np.ndarray
     head: np.ndarray
     seen_in: int
+    views: int = 1  # that it has learnt
     steadiness: float = 0.85  # the usual cosine of a frame's look with the track's; at first, a 13 px face's
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))
 
@@ -70,6 +75,7 @@ class Track:
         mixed = self.look + _LOOK_RATE * (look - self.look)
         self.look = mixed / np.linalg.norm(mixed)
         self.head = head
+        self.views += 1
 
 
 class Follower:
@@ -121,7 +127,7 @@ class Follower:
                 self._started += 1
             else:
                 track.move(faces.marks[row], self.frame)
-                if not is_overlapped:
+                if faces.is_new_view[row] and not is_overlapped:
                     track.learn(faces.look[row], faces.head[row])
             numbers.append(track.number)
         self.frame += 1
@@ -140,7 +146,7 @@ class Follower:
         self._detected_in = self.frame
         self._detected_at = time
         faces = faces.take(np.flatnonzero([owner is not None for owner in owners]))
-        detected = self._detect(image)
+        detected = self._detect(image, faces)
         is_new = torch.from_numpy(separations(detected.marks.numpy(), faces.marks) >= SAME_PLACE).all(1)
         followed = len(faces.marks)
         if is_new.any():
@@ -163,7 +169,9 @@ class Follower:
         rows = rows[~repeats_earlier]
         if not len(rows):
             return self._no_faces
-        return look_at(image, Alignment(found.marks[rows], found.confidence[rows]), self.describer)
+        is_settled = all(track.views >= _SETTLING_VIEWS for track in tracks)
+        earlier = [tracks[row] for row in rows] if is_settled else []
+        return look_at(image, Alignment(found.marks[rows], found.confidence[rows]), self.describer, earlier)
 
     def trace_back(self, number: int, images: Iterable[Tensor]) -> Iterator[FrameFaces]:
         """A new track's face in the frames before, the latest first, for as long as it is there."""
@@ -175,10 +183,12 @@ class Follower:
             yield face
             track = replace(track, marks=face.marks[0])
 
-    def _detect(self, image: Tensor) -> Alignment:
+    def _detect(self, image: Tensor, followed: FrameFaces) -> Alignment:
+        """The detector's faces. Our own leaves out those that are followed."""
+        if isinstance(self.detector, TwoStageDetector) and self.detector.aligner is self.net:
+            others = self.detector.other_faces(image, followed.marks[:, :2])
+            return Alignment(others.marks, others.confidence)
         found = self.detector.detect([image], turns=False)
-        if self.detector.aligner is self.net:
-            return Alignment(found.marks.cpu(), found.confidence.cpu())
         if not len(found.marks):
             return nobody()
         return self.net.align_from([image] * len(found.marks), found.eyes.cpu())
@@ -196,8 +206,7 @@ class Follower:
         growth = np.log(host_eye_distance(faces.marks)[:, None] / host_eye_distance(last_seen))
 
         is_near = (distance < _REACH + _REACH_PER_HIDDEN_FRAME * hidden) & (abs(growth) < _MOST_LOG_GROWTH)
-        is_alike = (cosines >= _SAME_LOOK) & ~self._is_replaced(faces, cosines)
-        is_allowed = (is_near & is_alike) | (cosines >= _SURELY_SAME_LOOK)
+        is_allowed = (is_near & self._is_alike(faces, cosines)) | (cosines >= _SURELY_SAME_LOOK)
         merit = np.where(is_allowed, cosines - _PLACE_WEIGHT * np.minimum(distance, _REACH), -np.inf)
         while np.isfinite(merit).any():
             face, track = np.unravel_index(merit.argmax(), merit.shape)
@@ -206,9 +215,10 @@ class Follower:
             merit[:, track] = -np.inf
         return owners
 
-    def _is_replaced(self, faces: FrameFaces, cosines: np.ndarray) -> np.ndarray:
-        """(M, T) whether both a face's look and its head differ abruptly from a track's, as a look-alike's do."""
+    def _is_alike(self, faces: FrameFaces, cosines: np.ndarray) -> np.ndarray:
+        """(M, T) whether a face looks like a track. Not if both its look and its head have changed abruptly."""
         steadiness = np.array([track.steadiness for track in self.tracks])
-        differences = faces.head[:, None] - np.stack([track.head for track in self.tracks])
-        abruptness = (steadiness - cosines) * np.sqrt(np.square(differences).mean(2))
-        return (abruptness > _ABRUPT) & ~faces.overlapping(_HEADS_OVERLAP)[:, None]
+        change = head_change(faces.head[:, None], np.stack([track.head for track in self.tracks]))
+        is_abrupt = (steadiness - cosines) * change > _ABRUPT
+        is_replaced = is_abrupt & ~faces.overlapping(_HEADS_OVERLAP)[:, None]
+        return (cosines >= np.where(change < _SAME_HEAD, _FAINTLY_SAME_LOOK, _SAME_LOOK)) & ~is_replaced

@@ -1,7 +1,8 @@
 """The faces of one frame: where they are, what they look like, and how good a view the frame has of them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,18 +14,27 @@ from coma_torch.geometry.pixels import gaussian_blur
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import warp
 from coma_torch.recognition.base import Recognizer
-from coma_torch.runtime.devices import download
+from coma_torch.runtime.devices import download, upload
 
 # Round numbers.
 _FULL_WIDTH_PX = 48  # past which a wider face names no better
 _PROFILE_NOSE = 0.6  # how far the nose lies off the middle, in eye distances, when the head is far turned
 _HEAD = Template(10, 14, ((2.75, 6), (6.25, 6)))
 _DARKEST = 0.02
+_USUAL_CONTRAST = 0.25  # of a head, over its brightness
 _OVERLAP = 2.0  # eye distances between two faces' middles, within which one may hide a part of the other
 
 # In the describer's crop. The finer detail of a 13 px face is noise and compression, which differ from frame to frame.
 # It was chosen by trial, on London, ORL and LFW under the distance protocol.
 _LOOK_BLUR_PX = 2.5
+_UNCHANGED_HEAD = 0.05  # root mean square. Under 1 in 200 pairs of London's people differ by less than twice this
+
+
+class EarlierView(Protocol):
+    """The `look` and `head` of a face that is being followed."""
+
+    look: np.ndarray
+    head: np.ndarray
 
 
 class FrameFaces(NamedTuple):
@@ -34,8 +44,9 @@ class FrameFaces(NamedTuple):
         marks: (M, 5, 2).
         confidence: (M,).
         look: (M, D) cheap unit features, which tell a face from one frame to the next.
-        head: (M, P) a coarse colour picture of the hair, the face and the collar, over its mean brightness.
+        head: (M, P) a coarse colour picture of the hair, the face and the collar, relative to its brightness.
         sharpness: (M,) the share of its contrast that lies in fine detail.
+        is_new_view: (M,) false where the head has hardly changed, and the look is its track's.
     """
 
     marks: np.ndarray
@@ -43,6 +54,7 @@ class FrameFaces(NamedTuple):
     look: np.ndarray
     head: np.ndarray
     sharpness: np.ndarray
+    is_new_view: np.ndarray
 
     def take(self, rows: np.ndarray) -> "FrameFaces":
         return FrameFaces(*(column[rows] for column in self))
@@ -75,19 +87,49 @@ def separations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return gaps / np.maximum(host_eye_distance(first)[:, None], host_eye_distance(second))
 
 
-def look_at(image: Tensor, found: Alignment, describer: Recognizer) -> FrameFaces:
-    """Describe the faces that were found in a (C, H, W) image."""
+def look_at(image: Tensor, found: Alignment, describer: Recognizer, earlier: Sequence[EarlierView] = ()) -> FrameFaces:
+    """Describe the faces that were found in a (C, H, W) image.
+
+    Args:
+        earlier: A view of each face, if they were followed here. A head that has not changed keeps its look, which
+            saves half of a frame's time.
+    """
     template = describer.template
     count = len(found.marks)
     image_from_crop = template.image_from_crop(found.eyes)
     crops = warp([image] * count, image_from_crop, template.size, smooth=False, device=describer.device)
     image_from_head = _HEAD.image_from_crop(found.eyes)
     heads = warp([image] * count, image_from_head, _HEAD.size, 3, smooth=False, device=describer.device).flatten(1)
-    sigma_px = crops.new_full((count,), _LOOK_BLUR_PX)
-    blurred = gaussian_blur(crops, sigma_px, math.ceil(2 * _LOOK_BLUR_PX)) if count else crops
-    look, pixels, colours = (each.numpy() for each in download(describer(blurred), crops, heads))
-    head = colours / (colours.mean(1, keepdims=True) + _DARKEST)
-    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, head, _sharpness(pixels[:, 0]))
+    pixels, colours = (each.numpy() for each in download(crops, heads))
+    head = _relative(colours)
+
+    if earlier:
+        is_new_view = head_change(head, np.stack([view.head for view in earlier])) > _UNCHANGED_HEAD
+        look = np.stack([view.look for view in earlier])
+        if is_new_view.any():
+            look[is_new_view] = _looks(crops[upload(np.flatnonzero(is_new_view), crops.device)], describer)
+    else:
+        is_new_view = np.ones(count, bool)
+        look = _looks(crops, describer)
+    return FrameFaces(found.marks.numpy(), found.confidence.numpy(), look, head, _sharpness(pixels[:, 0]), is_new_view)
+
+
+def head_change(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(...) the root mean square difference between (..., P) heads."""
+    return np.sqrt(np.square(first - second).mean(-1))
+
+
+def _relative(colours: np.ndarray) -> np.ndarray:
+    """(M, P) heads that no exposure changes. Hazy ones are stretched, or all people's would be alike."""
+    brightness = colours.mean(1, keepdims=True)
+    unit = np.minimum(brightness, colours.std(1, keepdims=True) / _USUAL_CONTRAST)
+    return (colours - brightness) / (unit + _DARKEST)
+
+
+def _looks(crops: Tensor, describer: Recognizer) -> np.ndarray:
+    if len(crops):
+        crops = gaussian_blur(crops, crops.new_full((len(crops),), _LOOK_BLUR_PX), math.ceil(2 * _LOOK_BLUR_PX))
+    return describer(crops).numpy(force=True)
 
 
 def nobody() -> Alignment:

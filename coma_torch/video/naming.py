@@ -20,7 +20,8 @@ from coma_torch.video.fusion import FUSED_BELOW, Shot, fuse, fusion_layout
 
 # Round numbers.
 _WINDOW = 16  # frames, and the most that are fused
-_WINDOW_ONCE_NAMED = 48
+_LONGEST_WINDOW = 96
+_CLEARLY_BETTER = 1.25  # a frame's quality over the best before, at which a longer window ends early
 _EARLY_LOOKS = (1, 2, 4, 8)  # frames of the first window, after which a name is tried already
 _PATCH_MARGIN_PX = 6
 _FIRST_SHARE_OF_FAR = 0.5
@@ -107,6 +108,7 @@ class TrackNamer:
         self._in_window = 0
         self._looked_at = 0
         self._frames = 0
+        self._best_quality = 0.0  # of the earlier windows
         self._earlier: _Evidence | None = None
         self._named_alone: set[str] = set()
 
@@ -120,12 +122,20 @@ class TrackNamer:
             self._shots.sort(key=lambda shot: -shot.quality)
             del self._shots[_WINDOW:]
         is_early = self._earlier is None and not self.name.identity and self._in_window in _EARLY_LOOKS
-        if self._in_window >= (_WINDOW_ONCE_NAMED if self.name.identity and self._earlier else _WINDOW):
+        if self._is_window_over():
             self._earlier = self._look()
+            self._best_quality = max(self._best_quality, self._shots[0].quality)
             self._shots = []
             self._in_window = 0
         elif is_early:
             self._look()
+
+    def _is_window_over(self) -> bool:
+        """A window is as long as all before it, since more of the same adds little. A better view does not wait."""
+        if self._in_window < _WINDOW:
+            return False
+        is_better = self._shots[0].quality > _CLEARLY_BETTER * self._best_quality
+        return is_better or self._in_window >= min(self._frames - self._in_window, _LONGEST_WINDOW)
 
     def catch_up(self) -> None:
         """Let the frames since the last look count too."""

@@ -180,6 +180,7 @@ def _timed(pictures: Iterator[Any]) -> Iterator[tuple[float, Any]]:
 def _as_shown(picture: Any, pixel_aspect: Any) -> np.ndarray:
     width = round(picture.width * (pixel_aspect or 1))
     require(width * picture.height <= MAX_PIXELS, f"A frame is past the limit of {MAX_PIXELS:,} pixels.")
-    pixels = picture.to_ndarray(format="rgb24", width=width, height=picture.height)
+    # Starting threads for each frame takes longer than converting it.
+    pixels = picture.to_ndarray(format="rgb24", width=width, height=picture.height, threads=1)
     upright = np.rot90(pixels, round(picture.rotation / 90))
     return np.ascontiguousarray(upright).transpose(2, 0, 1)
