@@ -5,6 +5,7 @@ SFace's file comes from the folder in COMA_MODELS.
 
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import kornia
 import torch
@@ -110,7 +111,7 @@ def aligner(options):
 
 
 def host_time(options):
-    """The host's µs per face for `net`, on the tests' simulated device. It needs no GPU"""
+    """The host's µs per face for `net`, on the tests' simulated device with a GPU's memory. It needs no GPU"""
     simulated = runpy.run_path(str(Path(__file__).parents[1] / "tests/simulated.py"))
     faces = coma.load_faces(options.data / "lfw/feret_shaped.csv").probe
 
@@ -118,7 +119,8 @@ def host_time(options):
         rows = torch.arange(count) % len(faces)
         batch = torch.stack(faces.images())[rows]
         boxes = coma.degradations.rough_boxes(faces.eyes[rows], coma.degradations.Rng(0))
-        with simulated["simulation"]() as device:
+        gpus_budget = mock.patch("coma_torch.runtime.batching._step_bytes", return_value=2**31)
+        with gpus_budget, simulated["simulation"]() as device:
             net = coma.load_aligner("net", simulated["DEVICE"])
             uploaded = batch.to(net.device)
             before = device.seconds
