@@ -1,6 +1,7 @@
 """What the benchmarks share: arguments, side-by-side timing and tables."""
 
 import argparse
+import itertools
 import platform
 import statistics
 import time
@@ -68,6 +69,6 @@ def race(contenders, repeats):
 
 def table(header, rows):
     """Print a Markdown table."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(flush=True)

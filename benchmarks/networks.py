@@ -8,7 +8,7 @@ import tempfile
 import time
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -27,6 +27,7 @@ from coma_torch.models.hub import named_file
 from coma_torch.recognition.networks.value_range import sample_crops, separation
 
 PROBES = 80
+MORE_PROBES = 200
 RANGES = ((0, 1), (-1, 1), (0, 255))
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -147,46 +148,64 @@ def printed_rates(result, far):
     return np.concatenate(rates)
 
 
-def fast_sweep(options):
-    """From files to rates: the default sweep beside OpenCV and ONNX Runtime in float32, and against --scores"""
+def sweep_cases(options, count):
+    """For that many probes: a label, our sweep, the peer's, and the false-accept rates to try."""
     thousand = coma.load_faces(options.data / "lfw_colour/thousand.csv")
     gallery = thousand.gallery
-    probe = thousand.probe[:PROBES]
+    probe = thousand.probe[:count]
     small = as_files(coma.degradations.at_width(probe, 16), "small")
     sface = Path(FOLDER.name) / "sface.onnx"  # in float32, with any batch size
     onnx.save(peers.with_any_batch(coma.load_recognizer("sface").external.simplified()), sface)
     second = to_onnx(copy.deepcopy(resnet()), torch.rand(4, 3, 112, 112), "resnet")
     jitter = [coma.sampled_axis(coma.Jitter(2), 96)]
-    cases = [
+
+    def ours(file, probes, axes, **more):
+        fresh = [replace(each, store=type(each.store)()) for each in (gallery, probes)]  # nothing is decoded yet
+        return coma.sweep(coma.load_recognizer(file, options.device), *fresh, axes=axes, **more)
+
+    for label, file, peer_file, white, probes, axes, rates in (
         ("SFace", named_file("sface"), sface, 255, probe, coma.paper_axes(), (None, 0.01)),
         ("SFace, 16 px", named_file("sface"), sface, 255, small, coma.paper_axes(), (None, 0.01)),
         ("SFace, --jitter 2", named_file("sface"), sface, 255, probe, jitter, (None,)),
         ("ResNet-18", second, second, 1, probe, coma.paper_axes(), (None,)),
-    ]
-    rows = []
-    for label, file, peer_file, white, probes, axes, rates in cases:
-
-        def sweep(file=file, probes=probes, axes=axes, **more):
-            fresh = [replace(each, store=type(each.store)()) for each in (gallery, probes)]  # nothing is decoded yet
-            return coma.sweep(coma.load_recognizer(file, options.device), *fresh, axes=axes, **more)
-
+    ):
         moved = move_marks(probes.marks[:, None], distinct_settings(axes).offsets).numpy()
-        peer_rate, peer_time = timed(
-            lambda f=peer_file, w=white, p=probes, m=moved: peers.onnx_sweep(f, w, gallery, p, m)
-        )
+        peer = partial(peers.onnx_sweep, peer_file, white, gallery, probes, moved)
+        yield label, partial(ours, file, probes, axes), peer, rates
+
+
+def time_cells(label, far, our_time, peer_time):
+    name = label if far is None else f"{label}, --far {far}"
+    return [name, f"{our_time:.1f}", f"{peer_time:.1f}", f"{peer_time / our_time:.1f}x"]
+
+
+def fast_sweep(options):
+    """From files to rates: the default sweep beside OpenCV and ONNX Runtime in float32, and against --scores"""
+    rows = []
+    for label, sweep, peer, rates in sweep_cases(options, PROBES):
+        peer_rate, peer_time = timed(peer)
         exhaustive = sweep(scores=True)
         assert abs(peer_rate - (exhaustive.runs[0].measures["rank"] == 1).float().mean()) < 0.03
         for far in rates:
-            fast, our_time = timed(lambda far=far, sweep=sweep: sweep(far=far))
+            fast, our_time = timed(partial(sweep, far=far))
             pairs = zip(decisions(fast, far), decisions(exhaustive, far), strict=True)
             equal = " / ".join(f"{(ours == exact).double().mean():.2%}" for ours, exact in pairs)
             gap = 100 * np.abs(printed_rates(fast, far) - printed_rates(exhaustive, far)).max()
-            name = label if far is None else f"{label}, --far {far}"
-            rows.append(
-                [name, f"{our_time:.1f}", f"{peer_time:.1f}", f"{peer_time / our_time:.1f}x", equal, f"{gap:.2f}"]
-            )
+            rows.append([*time_cells(label, far, our_time, peer_time), equal, f"{gap:.2f}"])
     table(["Sweep", "Ours, s", "Peer, s", "Speed-up", "Equal decisions", "Largest gap in a rate, points"], rows)
 
 
+def more_probes(options):
+    """The same times for more probes, beside which enrolling the gallery counts for less"""
+
+    def rows():
+        for label, sweep, peer, rates in sweep_cases(options, MORE_PROBES):
+            _, peer_time = timed(peer)
+            for far in rates:
+                yield time_cells(label, far, timed(partial(sweep, far=far))[1], peer_time)
+
+    table(["Sweep", "Ours, s", "Peer, s", "Speed-up"], rows())
+
+
 if __name__ == "__main__":
-    run(__doc__, forms, value_ranges, lfw, fast_sweep)
+    run(__doc__, forms, value_ranges, lfw, fast_sweep, more_probes)
