@@ -1,6 +1,6 @@
 """SFace hardened on web faces, and scored through ONNX Runtime on other people's. It comes from COMA_MODELS.
 
-The hardened files are kept in runs/hardened/, and those that are there are not made again.
+The hardened files are kept in runs/hardened/, and those that are there are not made again. A stopped run resumes.
 """
 
 import copy
@@ -40,7 +40,8 @@ def hardened_file(options, minutes):
     file = FOLDER / f"sface-{minutes:g}.onnx"
     if not file.exists():
         start = time.perf_counter()
-        tuned = coma.harden(coma.load_recognizer("sface", options.device), web(options), minutes=minutes)
+        original = coma.load_recognizer("sface", options.device)
+        tuned = coma.harden(original, web(options), minutes=minutes, checkpoint=file.with_suffix(".training"))
         tuned.save(file)
         print(f"{tuned.samples:,} samples in {time.perf_counter() - start:.0f} s\n{tuned.report}\n", flush=True)
     return file
