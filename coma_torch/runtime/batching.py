@@ -42,8 +42,16 @@ STREAMED_BYTES = 256 * 2**20
 """Of decoded pixels in one chunk of images."""
 
 _CPU_STEP_BYTES = 24 * 2**20  # stays in the last-level cache, and under the 32 MB from which glibc maps memory anew
+_CPU_NETWORK_VALUES = 8 * 3 * 112 * 112  # of one call's input, whose largest layer then fits a step
 _SHARE_OF_FREE_MEMORY = 1 / 16  # a step makes several temporaries of its items' size
 _MOST_STEP_BYTES = 2**31
+
+
+def network_batch(crop_values: int, device: torch.device) -> int:
+    """How many crops of so many numbers a network takes per call. On the CPU, 64 of SFace's take twice as long as 8."""
+    if device.type != "cpu":
+        return NETWORK_CROPS.accelerator
+    return min(max(_CPU_NETWORK_VALUES // crop_values, LOW_PRECISION_CROPS.cpu), NETWORK_CROPS.cpu)
 
 
 def chunk_length(item_bytes: int, device: torch.device, most: int = 2**20) -> int:

@@ -20,7 +20,7 @@ from coma_torch.recognition.networks.calling import (
 )
 from coma_torch.recognition.networks.drawn_faces import drawn_faces
 from coma_torch.recognition.networks.value_range import DEFAULT_RANGE, settle_range
-from coma_torch.runtime.batching import NETWORK_CROPS
+from coma_torch.runtime.batching import network_batch
 from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.errors import InputError, require
 from coma_torch.runtime.files import PathLike
@@ -40,7 +40,7 @@ class Embedder(Recognizer):
         colour: The channels that `fn` takes: "rgb", "bgr" or "grey".
         value_range: What black and white map to, such as (-1, 1) or (0, 255). By default it is (0, 1), unless another
             does clearly better on the first faces that are swept, enrolled or fitted on.
-        batch_size: Crops per call. By default 64 on the CPU and 512 elsewhere.
+        batch_size: Crops per call. By default 8 to 64 on the CPU, where larger crops get fewer, and 512 elsewhere.
         fixed_batch: Pad the last call, for a model that takes exactly `batch_size`.
         name: The label in tables.
         check_input: Try other ranges on those faces, and refuse a given one that another clearly beats.
@@ -237,7 +237,7 @@ class Embedder(Recognizer):
         if torch.compiler.is_exporting() and not self.fixed_batch:
             return [inputs]  # splitting would tie the exported program to the example's number of crops
         if self.batch_size is None:
-            return inputs.split(NETWORK_CROPS.on(self.device))
+            return inputs.split(network_batch(inputs.shape[1:].numel(), self.device))
         return inputs.split(self.batch_size)
 
     def _call(self, batch: Tensor) -> Tensor:

@@ -142,6 +142,7 @@ class OnnxNetwork(ForeignNetwork):
                 twin = WithFileInput(
                     OnnxGraph(self.simplified().graph, self._input.name, self._output_name), self.takes
                 )
+                twin.to(memory_format=torch.channels_last)  # twice as fast on the CPU
             expected = self._run(self._session, crops).float()
             error = (twin(crops).float().view_as(expected) - expected).norm()
         except NotImplementedError as missing:

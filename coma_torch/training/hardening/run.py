@@ -35,10 +35,12 @@ from coma_torch.training.runner import CHECKPOINT_FILE, RECORD_FILE, Record, fit
 FEWEST_FACES = 50
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 160
+_FEWEST_ASSESSED = 64
+_ASSESSED_PER_MINUTE = 16  # of the held-out faces, so that the report leaves a short run most of its time
 _SAMPLES_PER_FACE = 100
 _MOST_CANVAS_BYTES = 2**31
 _LEAST_TRAINING_SHARE = 0.5  # of the minutes, however long the rest takes
-_CLOSING_TIME = 2  # for the report and the file, over the time of the first assessment
+_CLOSING_TIME = 1.2  # for the report and the file, over the time of the first assessment
 _LEAST_WIDTH = 24  # of the median face, in pixels: a smaller one has no sharp embedding to teach
 
 
@@ -127,9 +129,9 @@ def harden(
     student = Student(original)
     with _training_folder(checkpoint) as folder:
         assessing_start = time.monotonic()
-        assessment = Assessment(
-            original, held_out, training[_random_order(len(training), seed)[:_MOST_HELD_OUT]], widths, errors, seed
-        )
+        assessed = _some(held_out, max(_FEWEST_ASSESSED, round(_ASSESSED_PER_MINUTE * minutes)), seed)
+        rivals = _some(training, _MOST_HELD_OUT, seed)
+        assessment = Assessment(original, assessed, rivals, widths, errors, seed)
         assessing_seconds = time.monotonic() - assessing_start
 
         def build_module() -> Hardening:
@@ -172,8 +174,7 @@ def _usable(faces: FacesLike, original: Embedder, seed: int, progress: bool) -> 
     _require_enough(len(faces), "in all")
     most = _MOST_CANVAS_BYTES // (original.channels * len(canvas_layout(original.template).pixels))
     if len(faces) > most:
-        rows = sorted(_random_order(len(faces), seed)[:most])
-        faces = faces[rows].noting(f"Of {len(faces):,} faces, a random {most:,} were used.")
+        faces = _some(faces, most, seed).noting(f"Of {len(faces):,} faces, a random {most:,} were used.")
     faces = with_marks(faces, "train", original.device, progress)
     width = own_width(faces)
     require(
@@ -202,6 +203,10 @@ def _split(faces: Faces, seed: int) -> tuple[Faces, Faces]:
     in_turns = itertools.chain.from_iterable(itertools.zip_longest(*shuffled[:count]))
     held_out = [row for row in in_turns if row is not None][:_MOST_HELD_OUT]
     return faces[sorted(itertools.chain(*shuffled[count:]))], faces[sorted(held_out)]
+
+
+def _some(faces: Faces, most: int, seed: int) -> Faces:
+    return faces[sorted(_random_order(len(faces), seed)[:most])]
 
 
 def _random_order(count: int, seed: int) -> list[int]:
