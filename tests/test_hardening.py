@@ -19,7 +19,7 @@ from torch import nn
 import coma_torch as coma
 from coma_torch.recognition.enrolment import enrol
 from coma_torch.runtime.rng import Rng
-from coma_torch.training.hardening import module
+from coma_torch.training.hardening import assessment, module
 from coma_torch.training.hardening.quick_gradients import QuickGradients
 from coma_torch.training.hardening.samples import Band, Canvases, bands_for
 from coma_torch.training.hardening.student import Student
@@ -129,6 +129,14 @@ def test_the_command_writes_a_drop_in_file_and_a_report(suffix, cli, files, mani
         for side in ("get_inputs", "get_outputs"):
             assert [str(each) for each in getattr(before, side)()] == [str(each) for each in getattr(after, side)()]
         assert len(onnx.load("t.onnx").graph.node) <= len(onnx.load(source).graph.node)
+
+
+def test_a_change_that_moves_sharp_faces_is_scaled_down(network, orl, monkeypatch):
+    def sharp_drift(harmless):
+        monkeypatch.setattr(assessment, "_HARMLESS_SHARP_DRIFT", harmless)
+        return coma.harden(embedder(network), orl[:100], samples=600).report.table["drift_after"][0]
+
+    assert 0.2 < sharp_drift(1e-9) / sharp_drift(1) < 0.6  # at the least share, whose square is 0.36
 
 
 def test_a_network_that_got_worse_is_not_passed_off_as_hardened(cli, files, manifest, monkeypatch, tmp_path):

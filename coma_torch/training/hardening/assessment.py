@@ -1,5 +1,6 @@
 """What hardening changed, on faces that it did not train on. No names are needed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -18,9 +19,12 @@ from coma_torch.recognition.enrolment import enrol
 
 _WIDTHS = (28, 20, 13)
 _EYE_ERROR = Jitter(2)
-# Of the mean distance between different faces. With SFace, a drift of 0.1 on sharp faces costs about half a point of
+# Drifts are shares of the mean distance between different faces. With SFace, 0.044 on sharp faces costs 0.8 points of
 # rank-1 among 1,000 people.
 _MOST_SHARP_DRIFT = 0.1
+# These two were chosen on held-out web faces, where halving the drift after an hour cost under a tenth of the gain.
+_HARMLESS_SHARP_DRIFT = 0.022
+_LEAST_SHARE_KEPT = 0.6
 
 
 class _Condition(NamedTuple):
@@ -73,6 +77,16 @@ class Assessment:
         self.before = self._features(original)
         self.sharp = self.before[0]
         self.rivals = enrol(original, rivals)[0].cpu()
+        self.between_faces = 1 - float((self.sharp @ self.rivals.T).mean())
+
+    def share_to_keep(self, tuned: Recognizer) -> float:
+        """Of the change in the weights, so that sharp faces hold their place. Their drift grows with its square."""
+        features = enrol(tuned, self.conditions[0].faces).cpu().nan_to_num(0)
+        drift = float(self._drift_and_lead(features)[0])
+        harmless = _HARMLESS_SHARP_DRIFT * self.between_faces
+        if drift <= harmless:
+            return 1.0
+        return max(math.sqrt(harmless / drift), _LEAST_SHARE_KEPT)
 
     def _features(self, network: Recognizer) -> Tensor:
         """(conditions, N, D)."""
@@ -98,7 +112,7 @@ class Assessment:
                 "lead_after": lead_after.numpy(),
             }
         )
-        between_faces = 1 - float((self.sharp @ self.rivals.T).mean())
+        between_faces = self.between_faces
         on_sharp = (
             f"sharp, aligned faces drift by {drift_after[0]:.3f}, where different faces lie {between_faces:.3f} apart"
         )

@@ -5,11 +5,12 @@ import math
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from coma_torch.data.copies.search import first_copies
 from coma_torch.data.faces import Faces
@@ -40,7 +41,8 @@ _ASSESSED_PER_MINUTE = 16  # of the held-out faces, so that the report leaves a 
 _SAMPLES_PER_FACE = 100
 _MOST_CANVAS_BYTES = 2**31
 _LEAST_TRAINING_SHARE = 0.5  # of the minutes, however long the rest takes
-_CLOSING_TIME = 1.2  # for the report and the file, over the time of the first assessment
+_CHECKPOINT_SHARE = 0.02  # of the minutes
+_CLOSING_TIME = 1.3  # for the report and the file, over the time of the first assessment
 _LEAST_WIDTH = 24  # of the median face, in pixels: a smaller one has no sharp embedding to teach
 
 
@@ -136,7 +138,8 @@ def harden(
 
         def build_module() -> Hardening:
             canvases = Canvases(training, original.template, original.channels)
-            left = 60 * minutes - (time.monotonic() - start) - _CLOSING_TIME * assessing_seconds
+            reserved = _CHECKPOINT_SHARE * 60 * minutes + _CLOSING_TIME * assessing_seconds
+            left = 60 * minutes - (time.monotonic() - start) - reserved
             budget = Budget(
                 max(left, _LEAST_TRAINING_SHARE * 60 * minutes), samples or _SAMPLES_PER_FACE * len(training)
             )
@@ -147,8 +150,8 @@ def harden(
         module = fit(build_module, folder, record, original.device, devices, overwrite, progress=False)
 
     student.to(torch.device("cpu"))  # where Lightning leaves the changes
-    tuned = original.with_network(student.tuned_network(module.changes), Hardened).to(original.device)
-    assert isinstance(tuned, Hardened)
+    share = assessment.share_to_keep(_tuned(student, module.changes))
+    tuned = _tuned(student, [share * change for change in module.changes])
     tuned.ancestors = (original.signature().cpu(), *original.ancestors)
     tuned._source = (original.external,)
     tuned.samples = int(module.samples_seen)
@@ -156,6 +159,12 @@ def harden(
     tuned.report = assessment.report(tuned)
     if not tuned.report.succeeded:
         warnings.warn(tuned.report.finding, stacklevel=2)
+    return tuned
+
+
+def _tuned(student: Student, changes: Iterable[Tensor]) -> Hardened:
+    tuned = student.original.with_network(student.tuned_network(changes), Hardened).to(student.original.device)
+    assert isinstance(tuned, Hardened)
     return tuned
 
 
