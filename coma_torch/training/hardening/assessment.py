@@ -19,8 +19,8 @@ from coma_torch.recognition.enrolment import enrol
 
 _WIDTHS = (28, 20, 13)
 _EYE_ERROR = Jitter(2)
-# Drifts are shares of the mean distance between different faces. With SFace, 0.044 on sharp faces costs 0.8 points of
-# rank-1 among 1,000 people.
+# Drifts are shares of the mean distance between different faces. With SFace, up to 0.04 on sharp faces cost under
+# a point of rank-1 among 1,000 people.
 _MOST_SHARP_DRIFT = 0.1
 # These two were chosen on held-out web faces, where halving the drift after an hour cost under a tenth of the gain.
 _HARMLESS_SHARP_DRIFT = 0.022
