@@ -112,11 +112,11 @@ class Assessment:
                 "lead_after": lead_after.numpy(),
             }
         )
-        between_faces = self.between_faces
         on_sharp = (
-            f"sharp, aligned faces drift by {drift_after[0]:.3f}, where different faces lie {between_faces:.3f} apart"
+            f"sharp, aligned faces drift by {drift_after[0]:.3f}, "
+            f"where different faces lie {self.between_faces:.3f} apart"
         )
-        if drift_after[0] > _MOST_SHARP_DRIFT * between_faces:
+        if drift_after[0] > _MOST_SHARP_DRIFT * self.between_faces:
             return HardeningReport(table, False, f"Hardening failed: {on_sharp}, so they would be named worse.")
         row = len(self.conditions) - 2  # the smallest faces, aligned
         change = f"drift goes from {drift_before[row]:.3f} to {drift_after[row]:.3f}"
