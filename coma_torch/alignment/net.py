@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from coma_torch.alignment.base import Aligner, Alignment
@@ -80,7 +81,7 @@ class NetAligner(Aligner):
         moved = np.hypot(moves[..., 0], moves[..., 1]).sum(1) / 2
         rows = np.flatnonzero(moved > SETTLED * host_eye_distance(marks))
         if len(rows):
-            again = self._last_pass(select(images, rows), found.eyes[rows])
+            again = self._last_pass(select(images, rows), found.eyes[torch.from_numpy(rows)])
             _put(found, rows, again)
         return found
 
@@ -94,7 +95,7 @@ class NetAligner(Aligner):
         found = Alignment(near_eyes.new_empty(len(near_eyes), self.mark_count, 2), near_eyes.new_empty(len(near_eyes)))
         for regressor, chosen in ((self.fine, ~is_tiny), (self.tiny, is_tiny)):
             rows = np.flatnonzero(chosen)
-            _put(found, rows, regressor.refine(select(images, rows), near_eyes[rows]))
+            _put(found, rows, regressor.refine(select(images, rows), near_eyes[torch.from_numpy(rows)]))
         return found
 
 

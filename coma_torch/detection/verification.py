@@ -115,7 +115,7 @@ def _finished(net: NetAligner, images: Images, faces: _Hypotheses, evidence: np.
     for judge, is_judged in ((net.fine, placed_by_tiny), (net.tiny, ~placed_by_tiny)):
         rows = np.flatnonzero(is_judged & doubtful)
         if judge is not None and len(rows):
-            opinion = judge.refine(select(images, faces.image[rows]), found.eyes[rows])
+            opinion = judge.refine(select(images, faces.image[rows]), found.eyes[torch.from_numpy(rows)])
             logits[rows] = (2 * logits[rows] + _logits(opinion.confidence) + evidence[rows]) / 3
     return faces._replace(marks=found.marks.numpy(), logits=logits)
 

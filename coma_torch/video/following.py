@@ -171,7 +171,8 @@ class Follower:
             return self._no_faces
         is_settled = all(track.views >= _SETTLING_VIEWS for track in tracks)
         earlier = [tracks[row] for row in rows] if is_settled else []
-        return look_at(image, Alignment(found.marks[rows], found.confidence[rows]), self.describer, earlier)
+        kept = torch.from_numpy(rows)
+        return look_at(image, Alignment(found.marks[kept], found.confidence[kept]), self.describer, earlier)
 
     def trace_back(self, number: int, images: Iterable[Tensor]) -> Iterator[FrameFaces]:
         """A new track's face in the frames before, the latest first, for as long as it is there."""
