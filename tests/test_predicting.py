@@ -9,11 +9,13 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 from sklearn.model_selection import KFold
 
 import coma_torch as coma
 from coma_torch.evaluation.sweeps.axes import distinct_settings
-from coma_torch.evaluation.sweeps.predicting.interpolation import plan_interpolation
+from coma_torch.evaluation.sweeps.predicting.interpolation import MOST_KNOTS, Interpolator, plan_interpolation
 from coma_torch.evaluation.sweeps.predicting.screen import NetworkScreen
 from coma_torch.evaluation.ten_fold import mean_and_error, ten_folds
 from coma_torch.geometry.frames import move_marks, transform
@@ -59,6 +61,9 @@ def test_the_fast_sweep_decides_as_the_exhaustive_one(axes, precision, orl, devi
     assert computed < (0.2 if precision else 0.7) * (network.crops - computed)
     assert (fast.hits == exact.hits).float().mean() >= 0.998
     assert (fast.verification()[RATES] - exact.verification()[RATES]).abs().max().max() < 0.003
+    threshold = exact.verification()["threshold"][0]
+    accepted = [each.runs[0].measures["impostor"] > threshold for each in (fast, exact)]
+    assert (accepted[0] == accepted[1]).float().mean() >= 0.997
     assert torch.equal(fast.runs[0].hits()[0], exact.runs[0].hits()[0])
 
 
@@ -90,7 +95,8 @@ def test_a_rough_network_is_not_mis_scored(network, orl):
 
 def test_a_late_failure_voids_the_earlier_predictions(orl, monkeypatch):
     verdicts = iter([True, True, False])
-    monkeypatch.setattr(NetworkScreen, "_passes", lambda *_: next(verdicts))
+    passes = NetworkScreen._passes
+    monkeypatch.setattr(NetworkScreen, "_passes", lambda *arguments: passes(*arguments) and next(verdicts))
     fast = coma.sweep(embedder(Smooth()), orl.gallery, orl.probe, far=0.05).runs[0].measures
     exact = coma.sweep(embedder(Smooth()), orl.gallery, orl.probe, far=0.05, scores=True).runs[0].measures
     torch.testing.assert_close(fast["impostor"], exact["impostor"])
@@ -122,7 +128,32 @@ def test_interpolation_follows_what_is_linear_in_the_pose(seed, sigma, mark_coun
     middle = transform(template.image_from_crop(marks), torch.tensor([[56.0, 66]]))[:, 0]
     moves = middle - middle[0]
     assert plan.anchors[0] == 0 and len(plan.anchors.unique()) == len(plan.anchors) <= 10
-    assert (plan.weights @ moves[plan.anchors] - moves).norm() < 0.4 * moves.norm()
+    features = F.normalize(F.pad(moves, (0, 1), value=100), dim=1)
+    interpolator = Interpolator(plan.poses, 1, 3, torch.device("cpu"))
+    interpolator.add(torch.isin(torch.arange(len(settings)), plan.anchors)[:, None], features[plan.anchors])
+    predicted, _ = interpolator.predict(torch.arange(len(settings)), torch.tensor([0]))
+    assert (predicted[:, 0] - features).norm() < 0.5 * (features - features[0]).norm()
+
+
+@given(st.integers(0, 100))
+def test_each_face_has_a_process_of_its_own_through_its_first_knots(seed):
+    generator = torch.Generator().manual_seed(seed)
+    poses = 4 * torch.randn(80, 8, generator=generator)
+    features = F.normalize(torch.randn(80, 3, 5, generator=generator), dim=2)
+    chance = torch.rand(80, 3, generator=generator) / torch.tensor([0.1, 0.4, 0.9])
+    chance[0] = 0
+    interpolator = Interpolator(poses, 3, 5, torch.device("cpu"))
+    steps = [chance < 0.5, (chance >= 0.5) & (chance < 1)]
+    for step in steps:
+        interpolator.add(step, features[step])
+    predicted, deviation = interpolator.predict(torch.arange(80), torch.tensor([2, 0]))
+    for column, face in enumerate([2, 0]):
+        knots = torch.cat([step[:, face].nonzero()[:, 0] for step in steps])[:MOST_KNOTS]
+        kernel = Matern(10, "fixed") + ConstantKernel(1, "fixed")
+        oracle = GaussianProcessRegressor(kernel, alpha=0.005).fit(poses[knots], features[knots, face])
+        mean, spread = (torch.tensor(each).float() for each in oracle.predict(poses, return_std=True))
+        torch.testing.assert_close(predicted[:, column], F.normalize(mean, dim=1), atol=2e-3, rtol=0)
+        torch.testing.assert_close(deviation[:, column] ** 2, spread[:, 0] ** 2 + 0.005, atol=1e-4, rtol=0)
 
 
 @given(st.integers(0, 1000), st.floats(0, 4))

@@ -62,9 +62,9 @@ class SweepPlan:
         recognizer.settle_input(self.protocol.gallery or self.protocol.probe)
         verifies = self.far is not None or self.protocol.task == "pairs"
         job = SweepJob(recognizer, self._enrol(recognizer), self.settings, detailed=verifies)
-        has_worst_case = any(axis.rule == "worst" for axis in self.axes)  # which would gather the impostors' errors
+        gathers_errors = verifies and self._has_worst_case  # those of the impostors' predicted scores
         notes: list[str] = []
-        if not scores and not (verifies and has_worst_case) and self._is_worth_predicting(job):
+        if not scores and not gathers_errors and self._is_worth_predicting(job):
             measures = self._predict(job, name, notes)
         else:
             wants_scores = recognizer.wraps_network if scores is None else scores  # beside a network they cost nothing
@@ -83,6 +83,10 @@ class SweepPlan:
             fragile = probe[_most_harmed(measures, probe.marked)]
             measures["fragile_faces"] = crops_of(fragile, recognizer.template)[:, 0]
         return Outcomes(name, self.axes, self._facts(recognizer, notes, verified_far), measures)
+
+    @property
+    def _has_worst_case(self) -> bool:
+        return any(axis.rule == "worst" for axis in self.axes)
 
     def _enrol(self, recognizer: Recognizer) -> Enrolled | None:
         if not self.protocol.gallery:
@@ -109,7 +113,7 @@ class SweepPlan:
         has_five_marks = probe.marks.shape[1] == 5 and probe.marks[probe.marked].isfinite().all()
         plan = plan_interpolation(job.settings, job.recognizer.template, 5 if has_five_marks else 2)
         ranked = self.protocol.task == "identification"
-        predictor = NetworkScreen(job.recognizer, job.enrolled, plan, ranked, thresholds)
+        predictor = NetworkScreen(job.recognizer, job.enrolled, plan, ranked, thresholds, self._has_worst_case)
         measures = self._score(replace(job, predictor=predictor), label, probe.marked, width)
 
         predicted = measures.pop("predicted")[0]
