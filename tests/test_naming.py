@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 import coma_torch as coma
 from coma_torch.geometry.pixels import as_float, gaussian_blur
 from coma_torch.identification.calibration import ScoreCalibrator
-from coma_torch.identification.normalisation import Prior, fisher_z, z_scores
+from coma_torch.identification.normalisation import FaceNorms, Prior, fisher_z, z_scores
 from coma_torch.identification.painting import uncovered
 
 
@@ -165,3 +165,16 @@ def test_a_real_network_names_its_people_beside_odd_entries_and_after_saving(sfa
     assert not any(gallery.identify(changed(orl.probe[100::8], in_scarf)).identities)
     with pytest.raises(coma.InputError, match="another network"):
         coma.load(tmp_path / "people", embedder=lambda crops: sface(crops.flip(2)))
+
+
+def test_a_camera_that_part_of_a_large_gallery_shares_does_not_widen_a_probes_spread_in_full():
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randn(200, 300, generator=generator)
+    scores[:, :50] += 3  # the probes' own camera
+    scores[:, 0] = 12
+    norms = FaceNorms(torch.zeros(300), torch.ones(300))
+    z = z_scores(scores, norms, torch.arange(300), torch.ones(300))
+    rivals = scores[:, 1:].clamp(-4, 4)
+    lead = scores[:, 0] - scores[:, 1:].topk(5).values.mean(1)
+    with_own_spread = lead / rivals.std(1)
+    assert ((z[:, 0] - z[:, 1:].topk(5).values.mean(1)) / with_own_spread).min() > 1.07

@@ -18,6 +18,9 @@ from torch import Tensor
 _MEAN_PSEUDO_COUNT = 4
 _VARIANCE_PSEUDO_COUNT = 30
 _PRIOR_PSEUDO_PEOPLE = 2  # the same for the gallery's mean against the prior's
+# More rivals than this make a probe's own variance no surer. In a large gallery much of it lies between cameras, which
+# `_crowding` pays for already. Chosen on galleries that mix London's or ORL's people with LFW's.
+_MOST_TELLING_RIVALS = 50
 _SPREAD_PER_EXCESS = 0.5  # a face that is near everyone, as a blurred one is, also scores more widely
 _PRIOR_LOG_WIDTH = 0.2  # of the spread's prior. Under `robust`, LFW, ORL and blurred faces lie within twice this.
 # An unknown recognizer's prior density on other spreads, against that on the likely one.
@@ -135,7 +138,8 @@ def z_scores(scores: Tensor, norms: FaceNorms, person: Tensor, weights: Tensor) 
     clipped = z.clamp(-_CLIP, _CLIP)
     mean = _mean(clipped, weights, 1) * _trust(rivals, _MEAN_PSEUDO_COUNT)
     own_variance = _mean(clipped.sub_(mean).square_(), weights, 1)
-    variance = torch.ones_like(mean).lerp(own_variance, _trust(rivals, _VARIANCE_PSEUDO_COUNT))
+    trust = _trust(rivals.clamp(max=_MOST_TELLING_RIVALS), _VARIANCE_PSEUDO_COUNT)
+    variance = torch.ones_like(mean).lerp(own_variance, trust)
     z = z.sub_(mean).div_(variance.sqrt())
     return z.sub_(_crowding(z, weights))
 
