@@ -29,6 +29,7 @@ FINE_STEP = 1 / 2
 SKETCH = np.dtype([("contrast", "<i8"), ("coarse", "u1", COARSE_SUMS), ("fine", "u1", FINE_SUMS)])
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601, as in JPEG and in Pillow's and OpenCV's grey
+_MOST_PRODUCT_TERMS = 10**6  # a larger matrix product would start BLAS threads inside the decoding threads
 _VALUES_PER_STEP = 2**19  # of a large photo, so that they stay in the processor's cache
 
 
@@ -44,7 +45,7 @@ def sketch(pixels: np.ndarray) -> bytes:
     else:
         cells = _cell_means(pixels, COARSE_CELLS)
         fine = bytes(FINE_SUMS)
-    coarse = _wrapped(np.einsum("sc,c->s", _COARSE_MIX, cells.ravel()))
+    coarse = _wrapped(_COARSE_MIX @ cells.ravel())
     down = cells[1:] - cells[:-1]
     across = cells[:, 1:] - cells[:, :-1]
     steps = np.concatenate([down, across], axis=None)
@@ -65,7 +66,10 @@ def _cell_means(pixels: np.ndarray, cells: int) -> np.ndarray:
 
 
 def _average_rows(values: np.ndarray, cells: int) -> np.ndarray:
-    """(H, ...) -> (cells, ...). A matrix product would start BLAS threads inside the decoding threads."""
+    """(H, ...) -> (cells, ...)."""
+    if cells * values.size <= _MOST_PRODUCT_TERMS:
+        flat = values.reshape(len(values), -1).astype(np.float32)
+        return (_tent_matrix(len(values), cells) @ flat).reshape(cells, *values.shape[1:])
     rows, weights = _tents(len(values), cells)
     step = max(1, _VALUES_PER_STEP // (rows.shape[1] * values[0].size))
     parts = []
@@ -90,6 +94,15 @@ def _tents(length: int, cells: int) -> tuple[np.ndarray, np.ndarray]:
     along = ((edges - centres) / pitch).clip(-1, 1)
     weights = np.diff(along - along * np.abs(along) / 2)
     return edges[:, :-1], weights.astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def _tent_matrix(length: int, cells: int) -> np.ndarray:
+    """(cells, length) the weight of every pixel in each cell."""
+    rows, weights = _tents(length, cells)
+    matrix = np.zeros((cells, length), np.float32)
+    np.put_along_axis(matrix, rows, weights, 1)
+    return matrix
 
 
 def _random_words(label: str, count: int) -> np.ndarray:

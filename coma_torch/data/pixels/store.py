@@ -122,7 +122,7 @@ class ImageStore:
             else:
                 frames_of[file].append(number)
         results = {file: of_file(file) for file in files[:1]}
-        if files and files[0] in self._cache and self._cache[files[0]].nbytes < _THREADED_BYTES:
+        if files and self._is_quicker_in_one_thread(files[0]):
             results |= {file: of_file(file) for file in files[1:]}
         else:
             results |= _in_threads(of_file, files[1:])
@@ -135,6 +135,12 @@ class ImageStore:
                     self._cache.add(path, pixels)
                     results[path] = of_frame(pixels)
         return results
+
+    def _is_quicker_in_one_thread(self, decoded: Path) -> bool:
+        """Of files like this one. Pillow opens a small file in Python, and small JPEG files do without it."""
+        if decoded.suffix.lower() in (".jpg", ".jpeg"):
+            return False
+        return decoded in self._cache and self._cache[decoded].nbytes < _THREADED_BYTES
 
     def _pixels(self, path: Path) -> np.ndarray:
         if path in self._cache:
