@@ -4,7 +4,7 @@ model: proposer
 out: runs/proposer
 clutter: 6000
 set:
-  epochs: 28
+  epochs: 14
   steps: 1000
   batch: 4
   learning_rate: 0.004

@@ -101,7 +101,7 @@ class Regressor(nn.Module):
         border = self.template.width // 4
         middle = crops[..., border:-border, border:-border].flatten(1)
         mean = middle.mean(1, keepdim=True)
-        deviation = (middle - mean).norm(dim=1) / middle.shape[1] ** 0.5
+        deviation = torch.linalg.vector_norm(middle - mean, dim=1) / middle.shape[1] ** 0.5
         contrast = deviation + _CONTRAST_FLOOR
         z_scores = (crops - mean[..., None, None]).div_(contrast[:, None, None, None])
         return z_scores.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), deviation

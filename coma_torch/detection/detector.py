@@ -13,6 +13,7 @@ from coma_torch.detection.joining import concatenate, take
 from coma_torch.detection.proposals import SMALLEST_WIDTH, scan_images, scan_turned_images, whole_images
 from coma_torch.detection.suppression import is_known_face
 from coma_torch.detection.verification import verify
+from coma_torch.geometry.grey import grey_images
 from coma_torch.geometry.warp import Images, resident, select
 from coma_torch.runtime.batching import chunk_length
 from coma_torch.runtime.errors import require
@@ -62,6 +63,7 @@ class TwoStageDetector(Detector):
 
     def find(self, images: Images, turns: bool) -> Sightings:
         images = resident(images, self.device, most_bytes=chunk_length(len(images), self.device, sys.maxsize))
+        images = grey_images(images)
         faces = self._verified(images, concatenate([self.propose(images), whole_images(images)]))
         if not turns:
             return faces
@@ -73,9 +75,10 @@ class TwoStageDetector(Detector):
 
     def other_faces(self, image: Tensor, known_eyes: np.ndarray) -> Sightings:
         """The upright faces of a (C, H, W) image, with no time spent on those that are known already."""
-        candidates = concatenate([self.propose([image]), whole_images([image])])
+        images = grey_images([image])
+        candidates = concatenate([self.propose(images), whole_images(images)])
         is_new = torch.from_numpy(~is_known_face(candidates.eyes.numpy(), known_eyes))
-        return self._verified([image], take(candidates, is_new))
+        return self._verified(images, take(candidates, is_new))
 
     def _verified(self, images: Images, candidates: Candidates) -> Sightings:
         return verify(self.aligner, images, candidates, self.scanner.evidence(candidates.certainty), self.threshold)

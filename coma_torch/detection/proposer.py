@@ -4,6 +4,7 @@ The layers and scales below are those that the shipped weights were trained with
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from coma_torch.runtime.devices import download, full_precision
 CELL = 8
 """The side in pixels of the squares for each of which the network answers."""
 
-_LAYERS = ((32, 8, 4), (48, 3, 2), (32, 3, 1), (32, 3, 1))  # channels, kernel size and stride
+_KERNEL_SIZES = (8, 3, 3, 3)
+_STRIDES = (4, 2, 1, 1)
 _MEAN_EYES = ((-4.5, -3.0), (4.5, -3.0))  # from a cell's centre, in pixels
 _PRIOR_LOGIT = -4.0  # of an untrained network: about one cell in fifty holds a face in training
 
@@ -44,28 +46,36 @@ class CellAnswers(NamedTuple):
 
 
 class Proposer(Scanner):
-    """Says where faces from 10 to 30 px wide are. Larger ones are found in the octaves above."""
+    """Says where faces from 10 to 30 px wide are. Larger ones are found in the octaves above.
+
+    Args:
+        channels: Of each of the four convolutions. A stored proposer that names none has these.
+    """
 
     kind = "proposer"
     mean_eyes: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, channels: Sequence[int] = (32, 48, 32, 32)) -> None:
         super().__init__()
-        self.body = convolutions(batch_norm=False)
-        self.head = nn.Linear(_LAYERS[-1][0], 5)  # the logit, and then x and y of each eye
+        self.channels = tuple(channels)
+        self.body = convolutions(channels, batch_norm=False)
+        self.head = nn.Linear(channels[-1], 5)  # the logit, and then x and y of each eye
         nn.init.constant_(self.head.bias[:1], _PRIOR_LOGIT)
         self.register_buffer("mean_eyes", torch.tensor(_MEAN_EYES), persistent=False)
 
     def forward(self, frames: Tensor) -> CellAnswers:
         """From (N, 1, H, W) frames in 0..1, whose sides are multiples of `CELL`."""
-        output = self._output(frames)
+        output = self._output(self._features(frames.clone()))
         return CellAnswers(output[..., 0], self._eyes(output))
 
-    def _output(self, frames: Tensor) -> Tensor:
-        """(N, R, C, 5)."""
-        pixels = frames.add(_BLACK).log_().sub_(math.log(_MID_GREY + _BLACK))
-        features = self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
-        with full_precision(frames.device):
+    def _features(self, frames: Tensor) -> Tensor:
+        """(N, R, C, D). It overwrites the frames."""
+        pixels = frames.add_(_BLACK).log_().sub_(math.log(_MID_GREY + _BLACK))
+        return self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
+
+    def _output(self, features: Tensor) -> Tensor:
+        """(..., 5)."""
+        with full_precision(features.device):
             return self.head(features.float())
 
     def _eyes(self, output: Tensor) -> Tensor:
@@ -76,10 +86,8 @@ class Proposer(Scanner):
         """The cells of (N, 1, H, W) float frames that beat their neighbours. Their certainty is their logit."""
         # In bfloat16 this took 0.7 of the time, but a face's marks then depended on its batch and on the hardware.
         layout = _octaves(*frames.shape[2:])
-        output = self._output(layout.mosaic(frames))
-        logits = output[..., 0]
-        best_around = F.max_pool2d(logits, 3, stride=1, padding=1).clamp_(min=_LEAST_LOGIT)
-        where = (logits >= best_around).nonzero()
+        output = self._output(self._features(layout.mosaic(frames)))
+        where = _are_peaks(output[..., 0]).nonzero()
         peaks = output[where.unbind(1)]
         where, eyes, certainty = download(where, self._eyes(peaks), peaks[:, 0])
         return Candidates(where[:, 0], layout.in_frame(where[:, 1:], eyes), certainty)
@@ -88,9 +96,17 @@ class Proposer(Scanner):
         return _EVIDENCE_WEIGHT * certainty
 
 
-def convolutions(batch_norm: bool) -> nn.Sequential:
+def _are_peaks(logits: Tensor) -> Tensor:
+    """(N, R, C) whether a cell is a candidate that no neighbour beats. `max_pool2d` takes six times as long."""
+    padded = F.pad(logits, (1, 1, 1, 1), value=_LEAST_LOGIT).clamp_(min=_LEAST_LOGIT)
+    best_of_rows = padded[:, :-2].maximum(padded[:, 1:-1]).maximum(padded[:, 2:])
+    best = best_of_rows[..., :-2].maximum(best_of_rows[..., 1:-1]).maximum(best_of_rows[..., 2:])
+    return logits >= best
+
+
+def convolutions(channels: Sequence[int], batch_norm: bool) -> nn.Sequential:
     """The proposer's body. Training gives it one with batch normalisation."""
-    return convolution_body(_LAYERS, batch_norm)
+    return convolution_body(zip(channels, _KERNEL_SIZES, _STRIDES, strict=True), batch_norm)
 
 
 def cell_centres(indices: Tensor) -> Tensor:

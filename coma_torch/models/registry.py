@@ -117,7 +117,7 @@ _INPAINTER = Weights(
     "inpainter.safetensors", "d3b65a5152110eee74ab6552d496c3058e6b350addb973b46e59abadc4ea97ed", _WEB_TERMS
 )
 _PROPOSER = Weights(
-    "proposer.safetensors", "1330ce56247940fc893969dfef48db8e84b9f7fd9633b37137b27e49aa799cf0", _LFW_AND_WEB_TERMS
+    "proposer.safetensors", "45a354455a0d615471b64bd62dc3096279a81bcc99fa15eb2543b6001016bc85", _LFW_AND_WEB_TERMS
 )
 _SFACE = HubFile(
     "opencv/face_recognition_sface",

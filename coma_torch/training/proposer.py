@@ -17,6 +17,7 @@ from coma_torch.training.synthetic.base import CameraTraining
 from coma_torch.training.synthetic.camera import Camera
 from coma_torch.training.synthetic.scenes import PLOT, Scenes, make_scenes
 
+_CHANNELS = (16, 32, 32, 32)  # multiples of 16 fill the CPU's vectors
 _FACE_CENTRE = ((0.0, 10.0),)  # in the face frame
 _NEAR_PX = 5.7  # half a cell's diagonal, so that every face has a cell that is near
 _UNDECIDED_PX = 11  # a cell between the two distances may answer as it likes
@@ -56,7 +57,7 @@ class ProposerTraining(CameraTraining, MuonTraining):
         camera: Camera,
         held_out: Camera,
         seed: int = 0,
-        epochs: Count = 28,
+        epochs: Count = 14,
         steps: Count = 1000,
         batch: BatchSize = 4,
         learning_rate: Positive = 0.004,
@@ -64,8 +65,8 @@ class ProposerTraining(CameraTraining, MuonTraining):
     ) -> None:
         super().__init__(camera, held_out, epochs, steps, seed)
         self.begin(batch, learning_rate, weight_decay)
-        self.proposer = Proposer()
-        self.proposer.body = convolutions(batch_norm=True)
+        self.proposer = Proposer(_CHANNELS)
+        self.proposer.body = convolutions(_CHANNELS, batch_norm=True)
 
     def result(self) -> Proposer:
         return folded(self.proposer)

@@ -50,6 +50,9 @@ _NOISE_CHANCE = 0.06
 _NOISE_SIGMA = (0.003, 0.3)
 _DIM_CHANCE = 0.2
 _DIM_LIGHT = (0.1, 0.5)
+_HAZY_CHANCE = 0.2
+_HAZY_CONTRAST = (0.3, 0.8)
+_HAZE_GREY = (0.2, 0.7)
 _SMEARED_PX = (1, 3.5)
 _SCENES_PER_SHARP_ONE = 3  # the octaves above the first have next to no blur, noise or compression
 
@@ -179,8 +182,10 @@ def _side_by_side(squares: Tensor, per_side: int) -> Tensor:
 
 
 def _filmed(frames: Tensor, rng: Rng) -> Tensor:
-    """Some frames are dimmed, one is smeared, and most get the camera's faults."""
+    """Some frames are dimmed or hazy, one is smeared, and most get the camera's faults."""
     each = (len(frames), 1, 1, 1)
+    contrast = torch.where(rng.chance(_HAZY_CHANCE, *each), rng.log_uniform(*_HAZY_CONTRAST, *each), 1)
+    frames = rng.uniform(*_HAZE_GREY, *each).lerp(frames, contrast)
     frames = frames * torch.where(rng.chance(_DIM_CHANCE, *each), rng.log_uniform(*_DIM_LIGHT, *each), 1)
     frames[:1] = degrade.motion_blur(frames[:1], rng.number(*_SMEARED_PX), rng.number(0, math.pi))
     for first in range(1, _SCENES_PER_SHARP_ONE):
