@@ -132,19 +132,12 @@ def speed(options):
     for width, count in ((13, 1020), (53, 1020), (None, 1020), (53, 1)):
         images, boxes, _ = shots(faces, width, 10)
         calls = [(images, boxes)] if count > 1 else [(images[i : i + 1], boxes[i : i + 1]) for i in range(200)]
-        contenders = {
-            name: lambda m=m, calls=calls: [m(*call) for call in calls] for name, m in (("net", net), ("dlib", dlib))
-        }
+        methods = {"net": net, "loop": peers.dlib_loop, "all cores": peers.dlib_eyes}
+        contenders = {name: lambda m=m, calls=calls: [m(*call) for call in calls] for name, m in methods.items()}
         times = {name: 1e6 * t / (count * len(calls)) for name, t in race(contenders, options.repeats)[1].items()}
-        rows.append(
-            [
-                f"{width or 140} px, {count:,} per call",
-                f"{times['net']:.0f}",
-                f"{times['dlib']:.0f}",
-                f"{times['dlib'] / times['net']:.1f}x",
-            ]
-        )
-    table(["Faces", "net", "dlib loop", "Speed-up"], rows)
+        theirs = [f"{times[name]:.0f} ({times[name] / times['net']:.1f}x)" for name in ("loop", "all cores")]
+        rows.append([f"{width or 140} px, {count:,} per call", f"{times['net']:.0f}", *theirs])
+    table(["Faces", "net", "dlib loop", "dlib on all cores"], rows)
 
 
 def compiled_scan(tables):

@@ -115,7 +115,8 @@ def host_time(options):
     simulated = runpy.run_path(str(Path(__file__).parents[1] / "tests/simulated.py"))
     faces = coma.load_faces(options.data / "lfw/feret_shaped.csv").probe
 
-    def seconds_outside_ops(count):
+    def on_the_host(count):
+        """Its seconds, and its launches."""
         rows = torch.arange(count) % len(faces)
         batch = torch.stack(faces.images())[rows]
         boxes = coma.degradations.rough_boxes(faces.eyes[rows], coma.degradations.Rng(0))
@@ -123,11 +124,17 @@ def host_time(options):
         with gpus_budget, simulated["simulation"]() as device:
             net = coma.load_aligner("net", simulated["DEVICE"])
             uploaded = batch.to(net.device)
-            before = device.seconds
-            return seconds(lambda: net.align(uploaded, boxes)) - (device.seconds - before)
+            device.seconds = device.launches = simulated["Remote"].seconds_freeing = 0
+            taken = seconds(lambda: net.align(uploaded, boxes))
+            return taken - device.seconds - simulated["Remote"].seconds_freeing, device.launches
 
-    few, many = (min(seconds_outside_ops(count) for _ in range(options.repeats)) for count in (1024, 8192))
-    print(f"{1e6 * (many - few) / (8192 - 1024):.1f} µs per face beyond the upload\n")
+    few, many = (min(on_the_host(count) for _ in range(options.repeats)) for count in (1024, 8192))
+    rows = [
+        ["1,024", f"{1e6 * few[0] / 1024:.1f}", few[1]],
+        ["8,192", f"{1e6 * many[0] / 8192:.1f}", many[1]],
+        ["Each face beyond 1,024", f"{1e6 * (many[0] - few[0]) / (8192 - 1024):.1f}", ""],
+    ]
+    table(["Faces per call", "µs per face, beyond the upload and the launches", "Launches"], rows)
 
 
 def detector(options):

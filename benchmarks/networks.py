@@ -26,8 +26,7 @@ from coma_torch.geometry.templates import arcface_at_size
 from coma_torch.models.hub import named_file
 from coma_torch.recognition.networks.value_range import sample_crops, separation
 
-PROBES = 80
-MORE_PROBES = 200
+PROBES = 200
 RANGES = ((0, 1), (-1, 1), (0, 255))
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -174,38 +173,24 @@ def sweep_cases(options, count):
         yield label, partial(ours, file, probes, axes), peer, rates
 
 
-def time_cells(label, far, our_time, peer_time):
-    name = label if far is None else f"{label}, --far {far}"
-    return [name, f"{our_time:.1f}", f"{peer_time:.1f}", f"{peer_time / our_time:.1f}x"]
-
-
 def fast_sweep(options):
     """From files to rates: the default sweep beside OpenCV and ONNX Runtime in float32, and against --scores"""
-    rows = []
-    for label, sweep, peer, rates in sweep_cases(options, PROBES):
-        peer_rate, peer_time = timed(peer)
-        exhaustive = sweep(scores=True)
-        assert abs(peer_rate - (exhaustive.runs[0].measures["rank"] == 1).float().mean()) < 0.03
-        for far in rates:
-            fast, our_time = timed(partial(sweep, far=far))
-            pairs = zip(decisions(fast, far), decisions(exhaustive, far), strict=True)
-            equal = " / ".join(f"{(ours == exact).double().mean():.2%}" for ours, exact in pairs)
-            gap = 100 * np.abs(printed_rates(fast, far) - printed_rates(exhaustive, far)).max()
-            rows.append([*time_cells(label, far, our_time, peer_time), equal, f"{gap:.2f}"])
-    table(["Sweep", "Ours, s", "Peer, s", "Speed-up", "Equal decisions", "Largest gap in a rate, points"], rows)
-
-
-def more_probes(options):
-    """The same times for more probes, beside which enrolling the gallery counts for less"""
 
     def rows():
-        for label, sweep, peer, rates in sweep_cases(options, MORE_PROBES):
-            _, peer_time = timed(peer)
+        for label, sweep, peer, rates in sweep_cases(options, PROBES):
+            peer_rate, peer_time = timed(peer)
+            exhaustive = sweep(scores=True)
+            assert abs(peer_rate - (exhaustive.runs[0].measures["rank"] == 1).float().mean()) < 0.03
             for far in rates:
-                yield time_cells(label, far, timed(partial(sweep, far=far))[1], peer_time)
+                fast, our_time = timed(partial(sweep, far=far))
+                pairs = zip(decisions(fast, far), decisions(exhaustive, far), strict=True)
+                equal = " / ".join(f"{(ours == exact).double().mean():.2%}" for ours, exact in pairs)
+                gap = 100 * np.abs(printed_rates(fast, far) - printed_rates(exhaustive, far)).max()
+                name = label if far is None else f"{label}, --far {far}"
+                yield [name, f"{our_time:.1f}", f"{peer_time:.1f}", f"{peer_time / our_time:.1f}x", equal, f"{gap:.2f}"]
 
-    table(["Sweep", "Ours, s", "Peer, s", "Speed-up"], rows())
+    table(["Sweep", "Ours, s", "Peer, s", "Speed-up", "Equal decisions", "Largest gap in a rate, points"], rows())
 
 
 if __name__ == "__main__":
-    run(__doc__, forms, value_ranges, lfw, fast_sweep, more_probes)
+    run(__doc__, forms, value_ranges, lfw, fast_sweep)

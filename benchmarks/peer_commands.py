@@ -1,10 +1,11 @@
-"""What a user of OpenCV and dlib would run in place of a command: `peer_commands.py COMMAND MANIFEST`."""
+"""What a user of OpenCV and dlib would run in place of a command: `peer_commands.py COMMAND MANIFEST [FILES]`."""
 
 import sys
 
 import cv2
 import numpy as np
 import peers
+import video_peer
 
 
 def align(manifest):
@@ -14,13 +15,20 @@ def align(manifest):
     return peers.dlib_eyes(images, np.stack([corner.real, corner.imag, width, 1.125 * width], 1))
 
 
-def detect(manifest):
-    found = [
-        (image, max(boxes, key=lambda box: box[2]))
-        for image in peers.read_split(manifest)[0]
-        if len(boxes := peers.haar_boxes(image))
-    ]
-    return peers.dlib_eyes([image for image, _ in found], [box for _, box in found])
+def detect(manifest, model):
+    detector = cv2.FaceDetectorYN.create(model, "", (320, 320), 0.6)
+    images = peers.read_split(manifest, channels=cv2.IMREAD_COLOR)[0]
+    return [len(peers.yunet_faces(detector, image)) for image in images]
+
+
+def name_by_sface(manifest, entries, *models):
+    peer = video_peer.Peer(*models)
+    enrolled = np.load(entries)
+    cosines = []
+    for image in peers.read_split(manifest, channels=cv2.IMREAD_COLOR)[0]:
+        if faces := peer.faces(image):
+            cosines.append((enrolled @ peer.feature(image, max(faces, key=lambda face: face[2]))).max())
+    return cosines
 
 
 def identify(manifest):
@@ -34,5 +42,5 @@ def sweep(manifest):
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (align, detect, identify, sweep)}
-    np.savetxt("peer.csv", np.ravel(commands[sys.argv[1]](sys.argv[2])))
+    commands = {command.__name__: command for command in (align, detect, identify, name_by_sface, sweep)}
+    np.savetxt("peer.csv", np.ravel(commands[sys.argv[1]](*sys.argv[2:])))

@@ -5,6 +5,7 @@ Nothing here imports torch, so that a peer's cold start is its own.
 
 import csv
 import itertools
+import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ import numpy as np
 EYES = ((17.5, 20), (45.5, 20))
 INSIDE = np.flatnonzero(np.hypot(*(np.mgrid[:64, :64] - 31.5)) <= 32)
 THREADS = os.cpu_count()
+_CHIPS_PER_TASK = 16
 
 
 def in_threads(function, items):
@@ -149,22 +151,38 @@ def _predictor():
     return dlib.shape_predictor(dlib_file("shape_predictor_5_face_landmarks.dat")), dlib.rectangle(32, 36, 128, 132)
 
 
-def dlib_eyes(images, boxes):
-    """(N, 2, 2) from dlib's 5-point predictor on a 160 px chip of each grey array."""
-    (predict, rectangle), eyes = _predictor(), np.empty((len(images), 2, 2))
-    for i, (image, (x, y, w, h)) in enumerate(zip(images, np.asarray(boxes).tolist(), strict=True)):
+def _chips(images, boxes):
+    """A 160 px chip of each grey array, and its matrix into that array."""
+    for image, (x, y, w, h) in zip(images, np.asarray(boxes).tolist(), strict=True):
         scale = w / 80
-        left, top = x + w / 4 - 60 * scale, y + h / 3 - 64 * scale
-        matrix = np.array([[scale, 0, left], [0, scale, top]])
-        chip = cv2.warpAffine(
-            image, matrix, (160, 160), None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-        )
-        a, b, c, d, _ = predict(chip, rectangle).parts()
-        eyes[i] = (
-            [(c.x + d.x) / 2 * scale + left, (c.y + d.y) / 2 * scale + top],
-            [(a.x + b.x) / 2 * scale + left, (a.y + b.y) / 2 * scale + top],
-        )
-    return eyes.astype(np.float32)
+        matrix = np.array([[scale, 0, x + w / 4 - 60 * scale], [0, scale, y + h / 3 - 64 * scale]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        yield cv2.warpAffine(image, matrix, (160, 160), None, flags, cv2.BORDER_REPLICATE), matrix
+
+
+def _eyes_in_image(chip_and_matrix):
+    predict, rectangle = _predictor()
+    chip, ((scale, _, left), (_, _, top)) = chip_and_matrix
+    a, b, c, d, _ = predict(chip, rectangle).parts()
+    return [[(p.x + q.x) / 2 * scale + left, (p.y + q.y) / 2 * scale + top] for p, q in ((c, d), (a, b))]
+
+
+def dlib_loop(images, boxes):
+    """(N, 2, 2) from dlib's 5-point predictor, on one core."""
+    return np.array(list(map(_eyes_in_image, _chips(images, boxes))), np.float32).reshape(-1, 2, 2)
+
+
+@cache
+def _dlib_processes():
+    _predictor()  # once, for all of them
+    return multiprocessing.get_context("fork").Pool(THREADS)
+
+
+def dlib_eyes(images, boxes):
+    """The same on all cores. dlib keeps the interpreter's lock, so that takes processes."""
+    if len(images) < 4 * _CHIPS_PER_TASK:
+        return dlib_loop(images, boxes)
+    return np.array(list(_dlib_processes().imap(_eyes_in_image, _chips(images, boxes), _CHIPS_PER_TASK)), np.float32)
 
 
 @cache
@@ -173,11 +191,14 @@ def haar_faces():
     return cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_default.xml")
 
 
-def haar_boxes(image):
-    """(M, 4) Haar's boxes in our convention. The image is resized so that it looks for the same faces as we do."""
-    scale = 2 / max(1, (image.size / (1280 * 960)) ** 0.5)
-    found = np.reshape(haar_faces().detectMultiScale(cv2.resize(image, None, fx=scale, fy=scale), 1.2, 3), (-1, 4))
-    return (found * (1, 1, 0, 0) + found[:, 2:3] * (0.13, 0.11, 0.74, 0.83)) / scale
+def yunet_faces(detector, image):
+    """YuNet's rows for a BGR array. As we do, it shrinks a photo of over 2.1 megapixels to that first."""
+    scale = min(1, (1920 * 1080 / image[..., 0].size) ** 0.5)
+    if scale < 1:
+        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    detector.setInputSize(image.shape[1::-1])
+    _, rows = detector.detect(image)
+    return [] if rows is None else rows
 
 
 def opencv_names(model, images, eyes):

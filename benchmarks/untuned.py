@@ -10,6 +10,7 @@ import remedies
 import torch
 from aligners import compiled_scan, marked_sets, ours, shots
 from harness import race, run, table
+from network_peers import yunet
 from scenes import frames_with
 from sweep import SETTINGS, our_hits
 from workloads import manifest_of, resaved, workspace
@@ -124,14 +125,15 @@ def aligners(options):
 
 
 def detection(options):
-    """Cluttered frames, in ms each, beside Haar"""
+    """Cluttered frames, in ms each, beside YuNet"""
     detector, cases = coma.load_detector(device=options.device), {}
     frames = frames_with(marked_sets(options.data)["London"][0][:96], 20, 1)[0]
     tiled = frames.view(-1, 2, 2, 240, 320).permute(0, 1, 3, 2, 4).reshape(-1, 1, 480, 640)
     for each in (frames[..., 60:180, 80:240].contiguous(), tiled, torch.cat(tiled.chunk(2), 3).repeat(1, 1, 2, 1)[:6]):
+        bgr = list(each.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).contiguous().numpy())
         cases[f"{each.shape[3]}x{each.shape[2]}"] = (
             partial(detector.detect, each),
-            lambda arrays=each[:, 0].numpy(): list(map(peers.haar_boxes, arrays)),  # noqa: B008
+            lambda bgr=bgr: list(map(yunet(bgr[0].shape[1::-1]).detect, bgr)),
             len(each) / 1000,
         )
     ratios(options, cases)

@@ -1,5 +1,9 @@
-"""Every command and entry point on few and many faces, in small and large images, beside its peer."""
+"""Every command and entry point on few and many faces, in small and large images, beside its peer.
 
+YuNet's and SFace's files come from the folder in COMA_MODELS.
+"""
+
+import itertools
 import sys
 from dataclasses import replace
 from functools import partial
@@ -10,12 +14,17 @@ import kornia
 import numpy as np
 import peers
 import torch
+import video_peer
 from aligners import compiled_scan
 from harness import race, run, seconds, table
+from made_videos import write_h264
+from scenes import gif_frames
 from sweep import SETTINGS, our_hits
+from video import sface_in_float32
 from workloads import COMA, manifest_of, measured, repeated, resaved, workspace
 
 import coma_torch as coma
+from coma_torch.models.hub import named_file
 
 PEER = [sys.executable, Path(__file__).resolve().with_name("peer_commands.py")]
 SAMPLED = 500  # faces; a peer that loops over them is timed on no more, and its time is scaled up
@@ -36,13 +45,16 @@ def cell(ours, theirs=None):
     return f"{shown[0]} ({shown[1]})" if len(shown) == 2 else shown[0] if shown else "-"
 
 
+def our_command(device, folder, *words):
+    return measured([*COMA, *words, "--overwrite", "--device", device], folder)[0]
+
+
 def commands(options):
     """Each command in a fresh process, in seconds, with the peer's in brackets"""
     with workspace(options) as (folder, faces):
         listed, model = partial(manifest_of, folder), coma.load(Path(folder) / "model.safetensors")
 
-        def ours(*words):
-            return measured([*COMA, *words, "--overwrite", "--device", options.device], folder)[0]
+        ours = partial(our_command, options.device, folder)
 
         def theirs(*words):
             return measured([*PEER, *words], folder)[0]
@@ -59,8 +71,8 @@ def commands(options):
                 "align, from rough eyes (dlib)": cell(
                     ours("align", marked, "--out", "out.csv"), theirs("align", marked)
                 ),
-                "align, by detection (Haar and dlib)": cell(
-                    ours("align", unmarked, "--out", "out.csv"), theirs("detect", unmarked)
+                "align, by detection (YuNet)": cell(
+                    ours("align", unmarked, "--out", "out.csv"), theirs("detect", unmarked, named_file("yunet"))
                 ),
                 "enrol": cell(ours("enrol", unsplit, "--out", "out")),
                 "identify among 1,196 (cv2.face)": cell(
@@ -76,6 +88,60 @@ def commands(options):
             }
         by_rows("Command", columns)
         print(f"--help takes {ours('--help'):.2f} s, and demo {ours('demo'):.1f} s.\n")
+
+
+def network_jobs(options):
+    """SFace's commands in a fresh process and its calls once warm, in seconds, with the peer's in brackets"""
+    thousand = coma.load_faces(options.data.resolve() / "lfw_colour/thousand.csv")
+    clip = gif_frames(options.data.resolve().parent / "clips/walking.gif")
+    with workspace(options) as (folder, _):
+        ours = partial(our_command, options.device, folder)
+        listed = partial(manifest_of, folder)
+        sface = coma.load_recognizer("sface", options.device)
+        models = named_file("yunet"), sface_in_float32()
+        enrolled = thousand.gallery[:150]
+        ours("enrol", listed(enrolled), "--recognizer", "sface", "--out", "people")
+        gallery = coma.Gallery(sface)
+        gallery.add(enrolled)
+        peer = video_peer.Peer(*models)
+        peer.enrol_files(enrolled.sources, enrolled.identities)
+        np.save(Path(folder) / "people.npy", peer.entries)
+
+        columns = {}
+        for count in (15, 600):
+            photos = thousand.probe[:count]
+            unmarked = listed(replace(photos, marks=torch.full_like(photos.marks, torch.nan), splits=[""] * count))
+            frames = list(itertools.islice(itertools.cycle([*clip, *clip[::-1]]), count))
+            video = write_h264(Path(folder) / f"{count}.mp4", frames, 23)
+            tracked = {
+                "ours": lambda frames=frames: list(map(coma.Tracker(gallery).update, frames)),
+                "theirs": lambda frames=frames: [peer.update(frame[..., ::-1]) for frame in frames],
+            }
+            columns[f"{count} photos or frames"] = {
+                "enrol": cell(ours("enrol", unmarked, "--recognizer", "sface", "--out", "out")),
+                "identify photos (YuNet and SFace)": cell(
+                    ours("identify", unmarked, "--gallery", "people", "--out", "out.csv"),
+                    measured([*PEER, "name_by_sface", unmarked, "people.npy", *models], folder)[0],
+                ),
+                "align a video": cell(ours("align", video, "--out", "out.csv")),
+                "identify in a video (YuNet and SFace)": cell(
+                    ours("identify", video, "--gallery", "people", "--out", "out.csv"),
+                    measured([sys.executable, video_peer.__file__, video, "people.npy", *models], folder)[0],
+                ),
+                "Tracker.update (YuNet and SFace)": cell(*race(tracked, 1)[1].values()),
+            }
+        by_rows("Job", columns)
+
+        swept = listed(enrolled, thousand.probe[:15])
+        unnamed = listed(replace(thousand.probe[:600], splits=[""] * 600))
+        jobs = {
+            "sweep of 15 probes among 150": ("sweep", swept, "--recognizer", "sface", "--out", "run"),
+            "harden on 600 photos, for 160 samples": (
+                *("harden", unnamed, "--recognizer", "sface", "--samples", 160, "--out", "hard.onnx"),
+            ),
+            **{f"export {name}": ("export", name, "--out", "out.onnx") for name in ("sface", "robust", "net")},
+        }
+        table(["Command", "Seconds"], [[name, cell(ours(*words))] for name, words in jobs.items()])
 
 
 def entry_points(options):
@@ -101,6 +167,7 @@ class Calls:
         self.model, self.robust = coma.load(Path(folder) / "model.safetensors", device), coma.Robust().to(device)
         self.gallery, self.cv2_face = coma.Gallery(self.robust), peers.cv2_face(manifest_of(folder, faces))[0]
         self.gallery.add(faces.gallery)
+        self.yunet = cv2.FaceDetectorYN.create(str(named_file("yunet")), "", (320, 320), 0.6)
         self.booster = coma.LutBooster(rounds=8).to(device).fit(torch.randint(511, (9, 43, 38)), torch.arange(9) < 4)
 
     def on(self, each):
@@ -108,6 +175,7 @@ class Calls:
         path, swept = manifest_of(self.folder, each), manifest_of(self.folder, self.faces.gallery, each)
         images, boxes, share = each.images(), each.rough_boxes(), min(1, SAMPLED / len(each))
         greys, some_boxes = peers.grey_arrays(images[:SAMPLED]), boxes[:SAMPLED]
+        bgr = [image.expand(3, -1, -1).flip(0).permute(1, 2, 0).contiguous().numpy() for image in images[:SAMPLED]]
         held, several = coma.Faces.from_images(images, each.identities, each.eyes), len(each) > 1
         folded = self.model.directions.cpu().numpy(), self.model.bias.cpu().numpy()
         result = coma.sweep(self.model, self.faces.gallery, each)
@@ -134,7 +202,11 @@ class Calls:
                 lambda: self.scan(greys, some_boxes),
                 share,
             ),
-            "detect (Haar)": (lambda: self.detector.detect(images), lambda: list(map(peers.haar_boxes, greys)), share),
+            "detect (YuNet)": (
+                lambda: self.detector.detect(images),
+                lambda: [peers.yunet_faces(self.yunet, image) for image in bgr],
+                share,
+            ),
             "Gallery.identify from boxes (dlib and cv2.face)": (
                 lambda: self.gallery.identify(images, boxes),
                 dlib_and_cv2_face,
@@ -152,6 +224,7 @@ class Calls:
             ),
         }
         alone = {
+            "crop": lambda: coma.crop(images, each.marks),
             "census": lambda: coma.census(crops),
             "LutBooster.fit, 100 rounds": (lambda: coma.LutBooster(rounds=100).fit(codes, labels)) if several else None,
             "LutBooster.score": lambda: self.booster.score(codes),
@@ -169,4 +242,4 @@ def by_rows(title, columns):
 
 
 if __name__ == "__main__":
-    run(__doc__, commands, entry_points)
+    run(__doc__, commands, network_jobs, entry_points)

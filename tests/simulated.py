@@ -24,6 +24,7 @@ _INDEXING = {"index", "index_put", "index_put_"}
 
 class Remote(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
+    seconds_freeing = 0.0
 
     def __new__(cls, held):
         layout = {"strides": held.stride(), "storage_offset": held.storage_offset(), "dtype": held.dtype}
@@ -35,12 +36,20 @@ class Remote(torch.Tensor):
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         raise AssertionError("A tensor of the simulated device was used outside `simulation`.")
 
+    def __del__(self):
+        start = time.perf_counter()
+        del self.held  # a GPU's allocator would keep the memory
+        Remote.seconds_freeing += time.perf_counter() - start
+
     def __repr__(self):
         return f"Remote({tuple(self.shape)})"
 
 
 class Waits(Counter):
-    """Counts by where they happened. Beside them: the ops that would launch a kernel, and the seconds inside those."""
+    """Counts by where they happened. Beside them: the ops that would launch a kernel, and the simulator's seconds.
+
+    Those are all the time inside torch, less that of the ops that the host itself runs.
+    """
 
     launches = 0
     seconds = 0.0
@@ -61,7 +70,10 @@ class _Ops(TorchDispatchMode):
         tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
         reads, target = any(isinstance(t, Remote) for t in tensors), kwargs.get("device")
         if not reads and target != DEVICE:
-            return op(*args, **kwargs)
+            start = time.perf_counter()
+            result = op(*args, **kwargs)
+            self.waits.seconds -= time.perf_counter() - start
+            return result
         mixed = reads and any(not isinstance(t, Remote) and t.ndim for t in tensors)
         if name in ("_to_copy", "copy_"):
             source, to_device = (args[0], (target or args[0].device) == DEVICE)
@@ -79,9 +91,7 @@ class _Ops(TorchDispatchMode):
         if waiting:
             _record(self.waits)
         plain_args, plain = tree_map_only(Remote, lambda t: t.held, (args, kwargs))
-        start = time.perf_counter()
         result = op(*plain_args, **plain | ({"device": torch.device("cpu")} if target else {}))
-        self.waits.seconds += time.perf_counter() - start
         self.waits.launches += not op.is_view
         if target not in (None, DEVICE) or (name == "copy_" and not args[0].is_meta):
             return result
@@ -94,8 +104,19 @@ class _Ops(TorchDispatchMode):
 class _Functions(TorchFunctionMode):
     """The calls that move data without going through an op."""
 
+    def __init__(self, waits):
+        super().__init__()
+        self.waits = waits
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        start, freeing = time.perf_counter(), Remote.seconds_freeing
+        result = self._call(function, args, kwargs or {})
+        self.waits.seconds += time.perf_counter() - start
+        Remote.seconds_freeing = freeing  # counted just now
+        return result
+
+    def _call(self, function, args, kwargs):
+        name = getattr(function, "__name__", "")
         remote = bool(args) and isinstance(args[0], Remote)
         if name in ("tensor", "as_tensor") and not remote and torch.device(kwargs.get("device") or "cpu") == DEVICE:
             return function(*args, **kwargs | {"device": "cpu"}).to(DEVICE)
@@ -123,5 +144,5 @@ def simulation():
             pass
 
     # Views of a subclass cannot be made in inference mode.
-    with mock.patch.multiple(torch, Generator=Generator, inference_mode=torch.no_grad), _Functions(), _Ops(waits):
+    with mock.patch.multiple(torch, Generator=Generator, inference_mode=torch.no_grad), _Functions(waits), _Ops(waits):
         yield waits
