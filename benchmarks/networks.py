@@ -163,10 +163,10 @@ def sweep_cases(options, count):
         return coma.sweep(coma.load_recognizer(file, options.device), *fresh, axes=axes, **more)
 
     for label, file, peer_file, white, probes, axes, rates in (
+        ("ResNet-18", second, second, 1, probe, coma.paper_axes(), (None,)),
+        ("SFace, --jitter 2", named_file("sface"), sface, 255, probe, jitter, (None,)),
         ("SFace", named_file("sface"), sface, 255, probe, coma.paper_axes(), (None, 0.01)),
         ("SFace, 16 px", named_file("sface"), sface, 255, small, coma.paper_axes(), (None, 0.01)),
-        ("SFace, --jitter 2", named_file("sface"), sface, 255, probe, jitter, (None,)),
-        ("ResNet-18", second, second, 1, probe, coma.paper_axes(), (None,)),
     ):
         moved = move_marks(probes.marks[:, None], distinct_settings(axes).offsets).numpy()
         peer = partial(peers.onnx_sweep, peer_file, white, gallery, probes, moved)

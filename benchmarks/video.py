@@ -82,18 +82,23 @@ def clips(options):
     names = ["left", "right"]
     gallery = copy.deepcopy(gallery)
     gallery.add(coma.Faces.from_images([frames[-1]] * 2, names, last.marks[last.boxes[:, 0].argsort()]))
-    tracker = coma.Tracker(gallery)
-    ours = [tracker.update(frame).identities for frame in frames]
+    trackers = {
+        "Ours, at the default 1%": coma.Tracker(gallery),
+        "Ours, at the peer's threshold": coma.Tracker(gallery, threshold=video_peer.SAME_PERSON),
+    }
+    ours = {label: [tracker.update(frame).identities for frame in frames] for label, tracker in trackers.items()}
 
     peer = video_peer.Peer(named_file("yunet"), sface_in_float32())
     peer.enrol_files(faces.gallery.sources, faces.gallery.identities)
     peer.enrol_frame(frames[-1][..., ::-1], names)
     theirs = [peer.update(frame[..., ::-1]) for frame in frames]
     rows = []
-    for label, named in (("Ours", ours), ("Peer", theirs)):
+    for label, named in (ours | {"Peer": theirs}).items():
         firsts = [next((number for number, seen in enumerate(named) if name in seen), "never") for name in names]
         rows.append([label, *firsts, sum(name not in ("", *names) for seen in named for name in seen)])
     table(["", "Left", "Right", "Wrong names, in all frames"], rows)
+    nearest_other = (peer.entries @ peer.entries.T - 2 * np.eye(len(peer.entries))).max(1)
+    print(f"The peer's threshold names {np.mean(nearest_other >= video_peer.SAME_PERSON):.0%} of strangers here.\n")
 
 
 def sharpest_frames(walls):
