@@ -79,6 +79,17 @@ def test_an_odd_entry_attracts_no_strangers_and_silences_nobody(oddity, people, 
     assert np.mean(fooled) <= 0.03
 
 
+def test_strangers_who_are_far_out_of_focus_are_seldom_named(orl):
+    probes = changed(orl.probe, blurred)
+    rng = np.random.default_rng(0)
+    fooled = []
+    for _ in range(8):
+        gallery = coma.Gallery()
+        gallery.add(orl.gallery[rng.permutation(40)[:16].tolist()])
+        fooled += [name != "" for name in gallery.identify(probes[probes.labels(gallery.people) < 0]).identities]
+    assert np.mean(fooled) <= 0.025  # eight galleries are a noisy sample, and with no margin it is 0.05
+
+
 def test_a_covered_entry_still_names_its_person_by_what_shows(orl):
     gallery = coma.Gallery()
     assert "partly covered" in gallery.add(changed(orl.gallery[:20], in_scarf)).notes[-1]

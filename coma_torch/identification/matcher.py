@@ -19,6 +19,9 @@ _COHORT_SCORES = 2**23  # the most that calibrating may hold, unless the cohort 
 _MOST_IN_COHORT = 512  # five of them show the 1% tail
 _FEWEST_PEOPLE = 3  # whose three pairs are the least that show a mean and a spread
 _CLEAR_LEAD = 1.0  # standard deviations, over another person who would be named too
+# At the last blur level little but the head's outline is left, so look-alikes are commoner than the fitted tail says.
+# With all of `far`, five times as many of ORL's defocused strangers were named under `robust`. SFace needs no margin.
+_BLURRIEST_SHARE_OF_FAR = 0.1
 
 
 class Matches(NamedTuple):
@@ -147,7 +150,10 @@ class Matcher:
         if least_cosine is not None:
             return (matches.similarity >= least_cosine) & ~matches.tied
         if far not in self._thresholds:
-            self._thresholds[far] = torch.tensor([each.threshold(far) for each in self.calibrators])
+            blurriest = far if self.recognizer.wraps_network else far * _BLURRIEST_SHARE_OF_FAR
+            rates = [far] * len(BLURRED_WIDTHS) + [blurriest]
+            by_level = [each.threshold(rate) for each, rate in zip(self.calibrators, rates, strict=True)]
+            self._thresholds[far] = torch.tensor(by_level)
         threshold = self._thresholds[far][matches.blur_level]
         contested = (matches.rival_score > threshold) & (matches.score - matches.rival_score < _CLEAR_LEAD)
         return (matches.score > threshold) & ~contested & ~matches.tied
