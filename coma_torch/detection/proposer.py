@@ -97,7 +97,7 @@ class Proposer(Scanner):
 
 
 def _are_peaks(logits: Tensor) -> Tensor:
-    """(N, R, C) whether a cell is a candidate that no neighbour beats. `max_pool2d` takes six times as long."""
+    """(N, R, C) whether a cell is a candidate that no neighbour beats. `max_pool2d` is slower on the CPU."""
     padded = F.pad(logits, (1, 1, 1, 1), value=_LEAST_LOGIT).clamp_(min=_LEAST_LOGIT)
     best_of_rows = padded[:, :-2].maximum(padded[:, 1:-1]).maximum(padded[:, 2:])
     best = best_of_rows[..., :-2].maximum(best_of_rows[..., 1:-1]).maximum(best_of_rows[..., 2:])
