@@ -40,7 +40,7 @@ def growth(options):
         }
         figures = {name: measured([*COMA, *job, "--device", options.device], folder) for name, job in jobs.items()}
     table(
-        ["SweepJob", "Seconds", "Peak GB"],
+        ["Job", "Seconds", "Peak GB"],
         [[name, f"{time:.1f}", f"{peak:.2f}"] for name, (time, peak) in figures.items()],
     )
 
