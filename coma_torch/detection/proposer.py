@@ -65,16 +65,13 @@ class Proposer(Scanner):
 
     def forward(self, frames: Tensor) -> CellAnswers:
         """From (N, 1, H, W) frames in 0..1, whose sides are multiples of `CELL`."""
-        output = self._output(self._features(frames.clone()))
+        output = self._output(frames.clone())
         return CellAnswers(output[..., 0], self._eyes(output))
 
-    def _features(self, frames: Tensor) -> Tensor:
-        """(N, R, C, D). It overwrites the frames."""
+    def _output(self, frames: Tensor) -> Tensor:
+        """(N, R, C, 5). It overwrites the frames."""
         pixels = frames.add_(_BLACK).log_().sub_(math.log(_MID_GREY + _BLACK))
-        return self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
-
-    def _output(self, features: Tensor) -> Tensor:
-        """(..., 5)."""
+        features = self.body(as_channels_last(pixels)).permute(0, 2, 3, 1)
         with full_precision(features.device):
             return self.head(features.float())
 
@@ -86,7 +83,7 @@ class Proposer(Scanner):
         """The cells of (N, 1, H, W) float frames that beat their neighbours. Their certainty is their logit."""
         # In bfloat16 this took 0.7 of the time, but a face's marks then depended on its batch and on the hardware.
         layout = _octaves(*frames.shape[2:])
-        output = self._output(self._features(layout.mosaic(frames)))
+        output = self._output(layout.mosaic(frames))
         where = _are_peaks(output[..., 0]).nonzero()
         peaks = output[where.unbind(1)]
         where, eyes, certainty = download(where, self._eyes(peaks), peaks[:, 0])
