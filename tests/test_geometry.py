@@ -174,6 +174,19 @@ def test_the_shared_grid_equals_kornia(channels):
     torch.testing.assert_close(view.crop(SHAN), view.moved(torch.zeros(5, 9, 2, 2)).crop(SHAN), atol=1e-4, rtol=0)
 
 
+def test_grids_that_are_kept_serve_later_chunks_only_at_their_own_settings_and_template():
+    eyes = torch.tensor([[40.0, 40], [66, 42]]).expand(9, 2, 2)
+    offsets = random(1, 6, 2, 2) * 8 - 4
+    stage = coma.Fisherface().stage("probe", offsets)
+    narrow = coma.Template(32, 64, ((1.5, 20), (29.5, 20)))
+    for chunk in range(2):
+        view = stage.view(random(chunk, 9, 1, 100, 110), eyes).spread(offsets)
+        for some in view.split(3):
+            face_by_face = some.moved(torch.zeros(3, 9, 2, 2))
+            for template in (SHAN, narrow):
+                torch.testing.assert_close(some.crop(template), face_by_face.crop(template), atol=1e-4, rtol=0)
+
+
 def test_a_perturbed_crop_shows_the_real_surroundings():
     image, eyes = smooth_image(0, 200, 200), torch.tensor([[85.0, 90], [111, 92]])
     offsets = torch.tensor([[[-9.0, -9], [9, 9]], [[12, 12], [12, 12]]])

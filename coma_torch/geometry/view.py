@@ -1,6 +1,6 @@
 """Views: staged faces that can be cropped, in any template, relative to the eyes that were given."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from coma_torch.geometry.frames import EYE_DISTANCE, face_eyes, from_face, invert, move_marks, transform
 from coma_torch.geometry.pixels import as_float, gaussian_blur, sample
-from coma_torch.geometry.shared_grid import pixel_table, sample_table
+from coma_torch.geometry.shared_grid import SharedGrids, pixel_table
 from coma_torch.geometry.templates import Template
 from coma_torch.geometry.warp import Images, blacken_border, warp
 from coma_torch.runtime.devices import upload, upload_like
@@ -65,6 +65,7 @@ class Stage:
         self.oversampling = 1 if is_the_crop else _OVERSAMPLING
         width, height = ((high - low) * self.oversampling + 1).long().tolist()
         self.size = (height, width)
+        self._grids = SharedGrids()
 
     @property
     def face_bytes(self) -> int:
@@ -83,7 +84,7 @@ class Stage:
             pixels = blacken_border(pixels, images, image_from_canvas)
         px_per_unit = self.oversampling * self.template.eye_distance / EYE_DISTANCE
         canvas_marks = self._marks_on_canvas(marks, image_from_canvas)
-        return View(_Canvas(pixels, px_per_unit), upload(canvas_marks[None], pixels.device))
+        return View(_Canvas(pixels, px_per_unit, self._grids), upload(canvas_marks[None], pixels.device))
 
     def _image_from_canvas(self, marks: Tensor) -> Tensor:
         image_from_crop = self.template.image_from_crop(marks)
@@ -99,12 +100,13 @@ class Stage:
         return (eyes[None] - self.origin) * self.oversampling
 
 
+@dataclass(eq=False)
 class _Canvas:
     """(N, C, H, W) staged faces, and how many of their pixels make one unit of offsets."""
 
-    def __init__(self, pixels: Tensor, px_per_unit: float) -> None:
-        self.pixels = pixels
-        self.px_per_unit = px_per_unit
+    pixels: Tensor
+    px_per_unit: float
+    grids: SharedGrids
 
     @cached_property
     def table(self) -> Tensor:
@@ -198,7 +200,7 @@ class View:
             A view of M faces at one setting.
         """
         marks = self._marks.expand(*self.shape, -1, -1)[settings, faces]
-        return View(_Canvas(self._canvas.pixels[faces], self._canvas.px_per_unit), marks[None])
+        return View(replace(self._canvas, pixels=self._canvas.pixels[faces]), marks[None])
 
     def blurred(self, sigma: float) -> "View":
         """Blur the faces by a Gaussian.
@@ -214,7 +216,7 @@ class View:
         radius = int(_BLUR_SIGMAS * sigma_px) + 1
         sigmas = canvas.pixels.new_full((len(canvas.pixels),), sigma_px)
         pixels = gaussian_blur(canvas.pixels, sigmas, radius)
-        return View(_Canvas(pixels, canvas.px_per_unit), self._marks)
+        return View(replace(canvas, pixels=pixels), self._marks)
 
     def crop(self, template: Template, channels: int | None = None) -> Tensor:
         """Crop every face at every setting.
@@ -248,15 +250,14 @@ class View:
     def _sample(self, template: Template) -> Tensor:
         """(S, N, C, P) the values at the template's pixels."""
         settings, faces = self.shape
-        canvas_from_crop = template.image_from_crop(self._marks)
-        x, y = upload(template.pixels.T.contiguous(), self.device)
-        grids = canvas_from_crop.shape[1]  # per setting: one for all faces, or one for each
-
+        grids = self._marks.shape[1]  # per setting: one for all faces, or one for each
         table_pays = self.device.type == "cpu" and faces >= _FEWEST_SHARING_FACES and settings > 1
         if grids == 1 and table_pays:
-            samples = sample_table(self._canvas.table, canvas_from_crop[:, 0], x, y)
+            samples = self._canvas.grids.sample(self._canvas.table, template, self._marks[:, 0])
             return samples.unflatten(1, (faces, -1))
 
+        canvas_from_crop = template.image_from_crop(self._marks)
+        x, y = upload(template.pixels.T.contiguous(), self.device)
         pixels = self._canvas.pixels
         by_grid = pixels.reshape(grids, -1, *pixels.shape[2:])  # faces that share a grid become its image's channels
         samples = sample(by_grid, canvas_from_crop.transpose(0, 1)[:, :, None], x, y)
