@@ -89,8 +89,9 @@ def plan_warp(
 
     chunks = []
     for group in _stackable_groups(filters, kinds):
-        block = int(filters.block[group[0]])
-        row_stride = int(filters.row_stride[group[0]])
+        first = int(group[0])
+        block = int(filters.block[first])
+        row_stride = int(filters.row_stride[first])
         patch_size = boxes.sizes[group].max(0)
         length = chunk_length(_bytes_per_crop(patch_size, block, row_stride, crop_size), device)
         for start in range(0, len(group), length):
@@ -137,7 +138,8 @@ def quick_blocks(step: ArrayLike, shorter_side: ArrayLike) -> tuple[np.ndarray, 
 
 def _whole_block(side: np.ndarray, shorter_side: ArrayLike) -> np.ndarray:
     """Round a block's side down, to at least one pixel and at most its image."""
-    return np.maximum(np.minimum(side, shorter_side), 1).astype(int)
+    fitting: np.ndarray = np.minimum(side, shorter_side)
+    return np.maximum(fitting, 1).astype(int)
 
 
 def _to_shrunk_pixels(image_from_crop: np.ndarray, filters: _Filters) -> np.ndarray:

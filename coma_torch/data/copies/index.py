@@ -112,7 +112,10 @@ class _Photos:
         possible = _PEAK_OVER_RMS * sum_over_cell * self._noise(smaller, larger, FINE_CELLS)
         at_face = np.where(self.resized(smaller, larger), _RESIZED_PEAK_FLOOR / self._pitch(smaller, FINE_CELLS), 0)
         evident = _PEAK_OVER_MEDIAN * np.median(levels, axis=1) + _PEAK_FLOOR + at_face
-        return np.where(levels.max(1) <= np.minimum(possible, evident), _rms(levels) / sum_over_cell, np.inf)
+        allowed = np.minimum(possible, evident)
+        is_alike = levels.max(1) <= allowed
+        distance = _rms(levels) / sum_over_cell
+        return np.where(is_alike, distance, np.inf)
 
     def _noise(self, smaller: np.ndarray, larger: np.ndarray, cells: int) -> np.ndarray:
         """(M,) the largest RMS difference of cells that copying explains."""
@@ -150,13 +153,14 @@ def _neighbours(
     for _ in range(tables):
         keys = _random_keys(sums, rng)
         order = keys.argsort(kind="stable")
+        in_order = rows[order]
         buckets = keys[order] >> np.uint64(64 - shared_bits)
         starts = [np.flatnonzero(buckets[:-gap] == buckets[gap:]) for gap in range(1, _NEIGHBOURS + 1)]
         one = np.concatenate(starts)
         other = np.concatenate([start + gap for gap, start in enumerate(starts, 1)])
         for i in range(0, len(one), _PAIRS_PER_BATCH):
             batch = slice(i, i + _PAIRS_PER_BATCH)
-            yield rows[order[one[batch]]], rows[order[other[batch]]]
+            yield in_order.take(one[batch]), in_order.take(other[batch])
 
 
 def _random_keys(sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -171,6 +175,9 @@ def _random_keys(sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _join(first: np.ndarray, one: np.ndarray, other: np.ndarray) -> None:
     """Merge, in place, the sets of each pair. `first` holds the lowest member of each item's set."""
     while (first[one] != first[other]).any():
-        np.minimum.at(first, np.maximum(first[one], first[other]), np.minimum(first[one], first[other]))
+        firsts = (first[one], first[other])
+        later = np.maximum(*firsts)
+        earlier = np.minimum(*firsts)
+        np.minimum.at(first, later, earlier)
         while (first[first] != first).any():
             first[:] = first[first]

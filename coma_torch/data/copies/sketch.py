@@ -75,7 +75,10 @@ def _average_rows(values: np.ndarray, cells: int) -> np.ndarray:
     parts = []
     for start in range(0, cells, step):
         some = slice(start, start + step)
-        parts.append(np.einsum("nr,nr...->n...", weights[some], values[rows[some]]))
+        under_tents = values[rows[some]]
+        tents = weights[some]
+        means = np.einsum("nr,nr...->n...", tents, under_tents)
+        parts.append(means)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
