@@ -25,7 +25,7 @@ from coma_torch.recognition.base import Recognizer
 from coma_torch.runtime.devices import full_precision, upload
 from coma_torch.runtime.distributed import all_gather, shard
 
-_LEAST_COVERED = 0.06  # of the face. The smallest sunglasses of the inpainter's training cover 0.1.
+_LEAST_COVERED = 0.05  # of the face. The smallest sunglasses of the inpainter's training cover 0.1.
 _PAINTED_LOGIT = -2.0  # a chance of 12%, by trial: a strip of covering that is left over names strangers
 _PAINTED_ZONE = 1.3  # times the face's ellipse
 _HARMLESS_LIFT = 0.15  # 1.5 standard deviations of SFace's strangers. The decoy overstates a real one's lift.
@@ -73,8 +73,10 @@ def _find_covered(images: list[Tensor], marks: Tensor, recognizer: Recognizer) -
     device = recognizer.device
     inpainter = shared("inpainter", Inpainter, device)
     eyes = marks[:, :2]
-    found = inpainter(warp(images, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, device=device))
-    logits = found.logits.cpu()
+    crops = warp(images, TEMPLATE.image_from_crop(eyes), TEMPLATE.size, 3, device=device)
+    found = inpainter(crops)
+    in_the_mirror = inpainter(crops.flip(3)).logits.flip(3)  # a covering of skin's colour often shows in only one
+    logits = found.logits.maximum(in_the_mirror).cpu()
     covered_share = (logits[:, 0, face_zone()] > 0).float().mean(1)
     masks = (logits > _PAINTED_LOGIT) & face_zone(_PAINTED_ZONE)
     rows = (covered_share > _LEAST_COVERED).nonzero()[:, 0]
