@@ -122,6 +122,27 @@ def test_an_onnx_file_has_a_twin_in_torch_with_gradients_and_low_precision(crops
     assert 0 < (rounded - expected).abs().max() < 0.05
 
 
+@pytest.mark.parametrize("batch", [1, 2, 3, 8])
+@pytest.mark.parametrize("has_token", [False, True])
+def test_a_file_with_its_batch_in_its_constants_has_a_twin_for_any_batch(batch, has_token, crops, tmp_path):
+    nodes = [
+        POOL[0],
+        node("Reshape", ["p", "flat"], ["f"]),
+        node("Concat", ["f", "token"][: 1 + has_token], ["y"], axis=1),
+    ]
+    constants = {"flat": [batch, -1], "token": np.zeros((batch, 1), np.float32)}  # as a transformer's class token
+    file = save_onnx(tmp_path / "a.onnx", nodes, {"x": [batch, 3, 112, 112]}, {"y": [batch, "D"]}, **constants)
+    twin = coma.load_recognizer(file).external.twin
+    torch.testing.assert_close(F.normalize(twin(crops))[:, :147], pooled(crops))
+    assert twin.batch == (batch if has_token else None)
+
+
+def test_a_head_on_an_onnx_file_is_exported_with_it(few, crops, tmp_path):
+    model = coma.LinearHead(coma.load_recognizer(many_operators(tmp_path / "face.onnx"))).fit(few.train)
+    exported = coma.load_recognizer(coma.export(model, tmp_path / "with_head.onnx"))
+    torch.testing.assert_close(exported(crops), model(crops), atol=3e-3, rtol=0)
+
+
 def test_a_file_that_cannot_run_on_the_device_says_why(tmp_path):
     nodes = [node("Softsign", ["in"], ["x"]), *POOL]
     network = coma.load_recognizer(

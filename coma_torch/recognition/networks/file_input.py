@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from coma_torch.geometry.templates import arcface_at_size
+from coma_torch.recognition.networks.calling import in_fixed_batches
 from coma_torch.recognition.networks.embedder import Embedder
 from coma_torch.recognition.networks.file_notes import FileNotes
 from coma_torch.recognition.networks.value_range import guess_range
@@ -45,15 +46,20 @@ class FileInput(NamedTuple):
 
 
 class WithFileInput(nn.Module):
-    """A module that is called with (B, C, H, W) floats, whatever its own layout and type."""
+    """A module that is called with (B, C, H, W) floats, whatever its own layout and type.
 
-    def __init__(self, network: nn.Module, takes: FileInput) -> None:
+    Args:
+        batch: The only number of crops that the network takes, if the caller does not see to that.
+    """
+
+    def __init__(self, network: nn.Module, takes: FileInput, batch: int | None = None) -> None:
         super().__init__()
         self.network = network
         self.takes = takes
+        self.batch = batch
 
     def forward(self, crops: Tensor) -> Any:
-        return self.network(self.takes.convert(crops))
+        return in_fixed_batches(self.network, self.takes.convert(crops), self.batch)
 
 
 def file_embedder(

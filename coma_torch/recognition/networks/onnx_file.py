@@ -135,13 +135,21 @@ class OnnxNetwork(ForeignNetwork):
     @cached_property
     def twin(self) -> nn.Module | None:
         """The same network in torch, if we can build one that gives ONNX Runtime's answers."""
+        twin = self._checked_twin(batch=None)
+        if twin is None and self.takes.batch:  # the graph's constants hold the batch in a way that we cannot follow
+            twin = self._checked_twin(self.takes.batch)
+        return twin
+
+    def _checked_twin(self, batch: int | None) -> nn.Module | None:
+        """One that runs so many crops at a time, or with None any number."""
         size = (self.takes.channels or 3, self.takes.height or _TRIAL_SIDE, self.takes.width or _TRIAL_SIDE)
-        crops = 255 * torch.rand(_TRIAL_CROPS, *size, generator=torch.Generator().manual_seed(0))
+        written_batch = None if batch else self.takes.batch or 1
+        count = _TRIAL_CROPS + (self.takes.batch == _TRIAL_CROPS)  # the file's own batch would prove nothing
+        crops = 255 * torch.rand(count, *size, generator=torch.Generator().manual_seed(0))
         try:
             with torch.inference_mode(False):
-                twin = WithFileInput(
-                    OnnxGraph(self.simplified().graph, self._input.name, self._output_name), self.takes
-                )
+                graph = OnnxGraph(self.simplified().graph, self._input.name, self._output_name, written_batch)
+                twin = WithFileInput(graph, self.takes, batch)
                 twin.to(memory_format=torch.channels_last)  # twice as fast on the CPU
             expected = self._run(self._session, crops).float()
             error = (twin(crops).float().view_as(expected) - expected).norm()

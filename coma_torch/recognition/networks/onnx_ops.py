@@ -117,12 +117,12 @@ def _gemm(
     return product if bias is None else product + beta * bias
 
 
-def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
+def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0, written_batch: int | None = None) -> Tensor:
     sizes = _ints(shape)
     if not allowzero:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    is_for_one_crop = sizes[:1] == [1] and x.ndim > 0 and x.is_floating_point()
-    if is_for_one_crop and (-1 in sizes or math.prod(sizes) != x.numel()):  # a file that fixes its batch at 1
+    names_the_batch = sizes[:1] == [written_batch] and x.ndim > 0 and x.is_floating_point()
+    if names_the_batch and (-1 in sizes or math.prod(sizes) != x.numel()):
         sizes[0] = x.shape[0]
     return x.reshape(sizes)
 
@@ -167,6 +167,9 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     return x / y if x.is_floating_point() else torch.div(x, y, rounding_mode="trunc")
 
+
+TAKE_SIZES = ("Expand", "Pad", "ReduceL2", "ReduceMean", "ReduceSum", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+"""The operators whose integer inputs after the first are sizes or axes, and may be lists."""
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Add": torch.add,
