@@ -147,6 +147,28 @@ def test_leaked_and_unenrolled_probes_are_left_out_and_counted(orl, few, fisher)
         coma.sweep(fisher, few.gallery, few.gallery)
 
 
+def test_a_gallery_that_we_drew_does_not_stop_at_a_crowded_or_empty_photo(few):
+    second_photos = few.probe[[few.probe.identities.index(name) for name in few.gallery.identities]]
+    photos = few.gallery.images() + second_photos.images()
+    names = few.gallery.identities * 2
+    enrolled = coma.Faces.from_images(photos, names).gallery
+    crowded, empty = (int(origin.split()[1]) for origin in enrolled.origins[:2])
+    photos[crowded] = torch.cat([photos[crowded], photos[crowded].flip(2)], 2)
+    photos[empty] = torch.zeros_like(photos[empty])
+    splits = ["gallery" if f"Image {row}" in enrolled.origins else "probe" for row in range(len(photos))]
+    chosen = coma.Faces.from_images(photos, names, splits=splits)
+    drawn = replace(chosen, split_is_drawn=enrolled.split_is_drawn)
+
+    result = coma.sweep(coma.Robust(), drawn.gallery, drawn.probe, ZERO)
+    notes = "\n".join(result.notes)
+    assert result.summary()["gallery_size"][0] == 11 and result.hits.shape == (1, 11) and result.rank1 > 0.7
+    assert f"was enrolled.\nImage {crowded}\n" in notes and f"left out.\nImage {empty}\n" in notes
+    with pytest.raises(coma.InputError, match="several faces"):
+        coma.sweep(coma.Robust(), chosen.gallery, chosen.probe, ZERO)
+    with pytest.raises(coma.InputError, match="several faces"):
+        coma.Gallery().add(drawn.gallery)
+
+
 def test_one_probe_is_enough(few, fisher, tmp_path):
     coma.save_run(coma.sweep(fisher, few.gallery, few.probe[5], scores=True), tmp_path)
     assert coma.load_run(tmp_path).summary()["r0"].tolist() == [1, 1, 1]

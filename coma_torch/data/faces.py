@@ -48,6 +48,7 @@ class Faces:
         check_marks: Whether `net` checks each row's marks.
         stand_in: On an empty `train`, the gallery, which a fit then uses.
         store: The decoded images, shared with all subsets.
+        split_is_drawn: Whether we made the split, so that nobody chose the gallery's photos.
     """
 
     sources: list[Source]
@@ -62,6 +63,7 @@ class Faces:
     check_marks: bool = True
     stand_in: "Faces | None" = None
     store: ImageStore = field(default_factory=ImageStore)
+    split_is_drawn: bool = False
 
     @staticmethod
     def from_images(
@@ -196,7 +198,7 @@ class Faces:
         rows, sides = seeded_split(self.identities, file_names, self.groups, digests, photos, self.seed)
         counts = ", ".join(f"{sides.count(side)} {side}" for side in SPLITS)
         note = f"No split was given, so one was made with seed {self.seed}: {counts}."
-        return replace(self[rows], splits=sides).noting(note)
+        return replace(self[rows], splits=sides, split_is_drawn=True).noting(note)
 
     def _side(self, side: str) -> "Faces":
         rows = [row for row, own_side in enumerate(self.split.splits) if own_side == side]

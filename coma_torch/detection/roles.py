@@ -38,6 +38,7 @@ def with_marks(faces: Faces, role: str, device: torch.device, progress: bool = F
 
     What happens where that fails depends on the role. A "gallery" image with no face or with several is an
     error. Such a "train" image is left out. A "probe" takes its most confident face, or gets NaN marks.
+    In a gallery that we drew, and that names nobody, an image with several faces is taken as a probe is.
     A fit that is less than `CONFIDENT` is no face. Where some rows have five marks and others two, the rest are NaN.
 
     Args:
@@ -58,12 +59,25 @@ def with_marks(faces: Faces, role: str, device: torch.device, progress: bool = F
         faceless |= checked.flat
 
     if role == "gallery":
+        if faces.split_is_drawn and not naming:
+            faces = noting_rows(faces, crowded, "gallery images show several faces. The most prominent was enrolled.")
+            crowded = torch.zeros_like(crowded)
         _refuse_to_enrol(faces, given, faceless, crowded)
         return faces
     if role == "train":
         return _without_unclear_rows(faces, faceless | crowded)
     faces = noting_rows(faces, faceless, f"{role} images show no face. They count as misses.")
     return _without_marks(faces, faceless)
+
+
+def without_faceless(gallery: Faces, device: torch.device, progress: bool) -> Faces:
+    """A gallery that we drew, without the rows in which no face is found, as long as two are left."""
+    if gallery.marked.all():
+        return gallery
+    kept = _with_missing_marks(gallery, "gallery", device, progress)[0].marked
+    if kept.sum() < 2:
+        return gallery
+    return noting_rows(gallery, ~kept, "gallery images show no face, so their people were left out.")[kept]
 
 
 def locate_probes(faces: Faces, detector: Detector, every_face: bool, progress: bool = False) -> tuple[Faces, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from coma_torch.data.copies.search import first_copies
 from coma_torch.data.faces import Faces
 from coma_torch.data.readers.pairs import Pairs
-from coma_torch.detection.roles import with_marks
+from coma_torch.detection.roles import with_marks, without_faceless
 from coma_torch.models.fingerprints import PHOTO_SIZE
 from coma_torch.runtime.errors import require
 
@@ -92,6 +92,8 @@ def prepare(
     progress: bool = False,
 ) -> Protocol:
     """Check the faces, leave out probes that would flatter or cannot be ranked, and find missing eyes."""
+    if isinstance(gallery, Faces) and gallery.split_is_drawn and probe:
+        gallery = without_faceless(gallery, device, progress)
     protocol = _checked(gallery, probe, trained_on)
     if sample is not None:
         require(sample >= 1, "A sample must hold one probe or more.")
