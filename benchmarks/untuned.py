@@ -55,7 +55,7 @@ def sweeps(options):
     """The sweep from files, in µs per probe and setting, beside OpenCV and NumPy"""
     with workspace(options) as (folder, lfw):
         large = resaved(coma.load_faces(options.data / "orl/faces.csv"), 4, folder)
-        copies = replace(resaved(lfw.gallery[:400], 1, folder), splits=["probe"] * 400)
+        copies = replace(resaved(lfw.gallery[:400], 1, folder, cut=16), splits=["probe"] * 400)
         model, cases = coma.load(f"{folder}/model.safetensors", options.device), {}
         sets = {name: (parts, model) for name, parts in galleries(options, lfw).items()} | {
             "LFW, 1,196 enrolled, nearly all hits": ([lfw.gallery, copies], model),

@@ -109,8 +109,8 @@ def network_jobs(options):
 
         columns = {}
         for count in (15, 600):
-            photos = thousand.probe[:count]
-            unmarked = listed(replace(photos, marks=torch.full_like(photos.marks, torch.nan), splits=[""] * count))
+            photos = replace(thousand.probe[:count], splits=[""] * count)
+            unmarked = listed(replace(photos, marks=torch.full_like(photos.marks, torch.nan)))
             frames = list(itertools.islice(itertools.cycle([*clip, *clip[::-1]]), count))
             video = write_h264(Path(folder) / f"{count}.mp4", frames, 23)
             tracked = {
@@ -118,7 +118,7 @@ def network_jobs(options):
                 "theirs": lambda frames=frames: [peer.update(frame[..., ::-1]) for frame in frames],
             }
             columns[f"{count} photos or frames"] = {
-                "enrol": cell(ours("enrol", unmarked, "--recognizer", "sface", "--out", "out")),
+                "enrol": cell(ours("enrol", listed(photos), "--recognizer", "sface", "--out", "out")),
                 "identify photos (YuNet and SFace)": cell(
                     ours("identify", unmarked, "--gallery", "people", "--out", "out.csv"),
                     measured([*PEER, "name_by_sface", unmarked, "people.npy", *models], folder)[0],

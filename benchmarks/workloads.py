@@ -66,11 +66,13 @@ def workspace(options):
         yield folder, faces
 
 
-def resaved(faces, scale, folder):
-    """The faces as new JPEG files, enlarged by a whole factor."""
+def resaved(faces, scale, folder, cut=0):
+    """The faces as new JPEG files, enlarged by a whole factor. With pixels `cut` off a corner, they are no copies."""
     copies, paths = Path(tempfile.mkdtemp(dir=folder)), {}
     for i, source in enumerate(dict.fromkeys(faces.sources)):
         with Image.open(source) as image:
             paths[source] = copies / f"{i}.jpg"
-            image.resize((scale * image.width, scale * image.height)).save(paths[source], quality=90)
-    return replace(faces, sources=[paths[source] for source in faces.sources], marks=resize_points(faces.marks, scale))
+            enlarged = image.resize((scale * image.width, scale * image.height))
+            enlarged.crop((cut, cut, *enlarged.size)).save(paths[source], quality=90)
+    marks = resize_points(faces.marks, scale) - cut
+    return replace(faces, sources=[paths[source] for source in faces.sources], marks=marks)
