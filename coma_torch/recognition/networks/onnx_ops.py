@@ -117,7 +117,7 @@ def _gemm(
     return product if bias is None else product + beta * bias
 
 
-def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0, written_batch: int | None = None) -> Tensor:
+def _reshape(x: Tensor, shape: Integers, allowzero: int = 0, written_batch: int | None = None) -> Tensor:
     sizes = _ints(shape)
     if not allowzero:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
