@@ -86,7 +86,7 @@ def test_the_manual_names_only_what_exists():
     text = "".join(page.read_text() for page in pages)
     assert set(re.findall(r"\bcoma\.(\w+)", text)) <= set(coma.__all__)
     flags = {flag for command in build_parser()[1].values() for flag in command._option_string_actions}
-    of_other_programs = {"--nproc-per-node", "--only"}
+    of_other_programs = {"--nproc-per-node", "--only", "--repeats"}
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text)) <= flags | of_other_programs
     for file, names in re.findall(r"`(\w+(?:/\w+)+\.py)(?:: ([\w., ]+))?`", text):
         source = (ROOT / file if file.startswith("benchmarks") else ROOT / "coma_torch" / file).read_text()
